@@ -1,0 +1,111 @@
+# `make` builds build/bin/sandbox and its helper programs. `make help` lists the other targets.
+VERSION := 0.1.0
+BUILD ?= build
+CFLAGS ?= -O2 -g
+WORKER_CC ?= musl-gcc
+ARCH := $(shell uname -m)
+MAKEFLAGS += --no-builtin-rules
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+sources_in = $(sort $(foreach dir,$(1),$(wildcard $(dir)/*.c)))
+objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+libs_of = $(or $(shell pkg-config --libs $(1) 2>/dev/null),\
+	$(error a library is missing among: $(1). Run `make deps` to install it))
+
+WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla -Wstrict-prototypes \
+	-Wmissing-prototypes $(if $(WERROR),-Werror)
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -DSANDBOX_VERSION='"$(VERSION)"' -I. -pthread
+HARDENING := -fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections
+LINKING := -pthread -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed,--gc-sections
+ifdef SANITIZE
+VARIANT := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+else
+VARIANT := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3
+endif
+
+# Each layer is an archive, so a program takes only the objects that it uses.
+base_SOURCES := $(call sources_in,base)
+config_SOURCES := $(call sources_in,config)
+secrets_SOURCES := $(call sources_in,secrets)
+sync_SOURCES := $(call sources_in,sync)
+backends_SOURCES := $(call sources_in,backends backends/local backends/ssh)
+broker_SOURCES := $(filter-out %/main.c,\
+	$(call sources_in,broker broker/bridge broker/daemon broker/tools broker/tools/text))
+CLI_SOURCES := $(call sources_in,broker/cli) broker/json.c broker/state_dir.c
+SSH_SOURCES := $(call sources_in,backends/ssh/libssh)
+WORKER_SOURCES := $(call sources_in,backends/worker backends/worker/*) backends/protocol.c
+
+archives_of = $(patsubst %,$(BUILD)/lib/lib%.a,$(1))
+LAYERS := broker backends sync secrets config base
+DAEMON_LIBS = $(call libs_of,jansson yaml-0.1 sqlite3 libcrypto libzstd libgit2 libutf8proc) -lm
+
+HELPERS := $(BUILD)/libexec/sandbox-broker
+WORKER := $(HELPERS)/sandbox-worker-$(ARCH)
+PROGRAMS := $(BUILD)/bin/sandbox $(HELPERS)/sandbox-daemon $(HELPERS)/sandbox-ssh $(WORKER)
+
+.PHONY: all clean
+all: $(PROGRAMS) ## build everything
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	@echo "CC $<"
+	@$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(VARIANT) -fPIE $(CPPFLAGS) $(CFLAGS) \
+		-MMD -MP -c $< -o $@
+
+.SECONDEXPANSION:
+$(BUILD)/lib/lib%.a: $$(call objects_of,$$($$*_SOURCES))
+	@mkdir -p $(@D)
+	@rm -f $@ && $(AR) qcs $@ $^
+
+define link
+@mkdir -p $(@D)
+@echo "LD $@"
+@$(CC) -pie $(LINKING) $(VARIANT) $(CFLAGS) $(LDFLAGS) $(filter %.o %.a,$^) $(1) -o $@
+endef
+
+# The CLI starts once per command, so it loads one small library and leaves the rest to the daemon.
+$(BUILD)/bin/sandbox: $(call objects_of,$(CLI_SOURCES)) $(call archives_of,base)
+	$(call link,$(call libs_of,jansson))
+
+$(HELPERS)/sandbox-daemon: $(BUILD)/obj/broker/daemon/main.o $(call archives_of,$(LAYERS))
+	$(call link,$(DAEMON_LIBS))
+
+$(HELPERS)/sandbox-ssh: $(call objects_of,$(SSH_SOURCES)) $(call archives_of,backends secrets base)
+	$(call link,$(call libs_of,libssh libcrypto))
+
+ifdef SANITIZE
+$(WORKER): $(call objects_of,$(WORKER_SOURCES)) $(call archives_of,sync base)
+	$(call link,$(call libs_of,libzstd libcrypto))
+else
+# musl's own headers come first; the kernel's, zstd's and OpenSSL's are found after them.
+MULTIARCH := $(shell $(CC) -print-multiarch)
+$(BUILD)/worker/%.o: %.c
+	@mkdir -p $(@D)
+	@echo "CC $< (worker)"
+	@$(WORKER_CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -O2 \
+		-idirafter /usr/include/$(MULTIARCH) -idirafter /usr/include -MMD -MP -c $< -o $@
+
+$(WORKER): $(patsubst %.c,$(BUILD)/worker/%.o,$(WORKER_SOURCES) $(sync_SOURCES) $(base_SOURCES))
+	@mkdir -p $(@D)
+	@echo "LD $@"
+	@$(WORKER_CC) -static -s $(LINKING) $^ \
+		$(foreach lib,zstd crypto,$(shell $(CC) -print-file-name=lib$(lib).a)) -o $@
+endif
+
+# tests/unit/<layer>/<name>.c is one cmocka program, linked with its layer and those it may use.
+uses_base := base
+uses_config := config base
+uses_secrets := secrets config base
+uses_sync := sync base
+uses_backends := backends sync secrets config base
+uses_broker := $(LAYERS)
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(call sources_in,tests/unit/*))
+$(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $$(call archives_of,$$(uses_$$(*D)))
+	$(call link,$(DAEMON_LIBS) $(call libs_of,cmocka))
+
+clean: ## remove what was built
+	rm -rf $(BUILD)
+
+-include tests/targets.mk
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

@@ -1,0 +1,29 @@
+/* Whole small files, read with a limit and replaced atomically and durably. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/err.h"
+
+#include <sys/types.h>
+
+/* Temporary files beside their targets start with this; they are never synced or listed. */
+#define FILE_TEMP_PREFIX ".sandbox-tmp-"
+#define FILE_TEMP_NAME_SIZE (sizeof(FILE_TEMP_PREFIX) + 16)
+
+/* Appends a file's content. dir_fd may be AT_FDCWD. Follows symlinks. */
+int file_read(struct buf *out, int dir_fd, const char *path, size_t limit, struct err *err);
+/* Replaces `name` in the folder, so that a crash leaves the old content or the new. */
+int file_replace(int dir_fd, const char *name, struct span content, mode_t mode, struct err *err);
+
+void file_temp_name(char name[FILE_TEMP_NAME_SIZE]);
+
+/* These set errno. */
+
+/* Flushes a folder's entries to disk; dir_fd may be O_PATH. */
+int file_sync_dir(int dir_fd);
+/* Renames, failing with EEXIST rather than replacing. */
+int file_rename_new(int from_fd, const char *from, int to_fd, const char *to);
+/* Swaps two names atomically. EINVAL where the file system cannot. */
+int file_exchange(int a_fd, const char *a, int b_fd, const char *b);
+/* A symlink's target, or NULL. */
+char *file_read_link(int dir_fd, const char *name);

@@ -1,0 +1,17 @@
+/* Paths as text. Nothing here looks at the file system. */
+#pragma once
+
+#include <stdbool.h>
+
+/* "dir/name"; just name if dir is empty or name is absolute, just dir if name is empty. */
+char *path_join(const char *dir, const char *name);
+/* Drops ".", doubled and trailing slashes, and folds "..". An empty result is "". */
+char *path_normalize(const char *path);
+/* What follows dir in path ("" if they are equal), or NULL. Both must be normalized. */
+const char *path_below(const char *path, const char *dir);
+/* The last component; points into path. */
+const char *path_leaf(const char *path);
+/* All but the last component: "" for "a", "/" for "/a". */
+char *path_parent(const char *path);
+/* True for a relative path within PATH_MAX whose components are all ordinary names. */
+bool path_is_plain(const char *path);

@@ -1,0 +1,31 @@
+/* Detached threads, scoped locks and waits with a deadline. */
+#pragma once
+
+#include "base/err.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+int thread_start(void *(*run)(void *), void *argument, struct err *err);
+
+/* Conditions must be made with this for cond_wait_until() to keep monotonic time. */
+void cond_init(pthread_cond_t *cond);
+/* Returns false once the deadline has passed. */
+bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t deadline_ms);
+
+static inline pthread_mutex_t *mutex_hold(pthread_mutex_t *mutex)
+{
+	pthread_mutex_lock(mutex);
+	return mutex;
+}
+
+static inline void mutex_release(pthread_mutex_t **held)
+{
+	pthread_mutex_unlock(*held);
+}
+
+/* Holds the mutex until the end of the enclosing block. */
+#define LOCK_SCOPE(mutex) \
+	__attribute__((cleanup(mutex_release), unused)) pthread_mutex_t *scope_lock = \
+		mutex_hold(mutex)

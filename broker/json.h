@@ -1,0 +1,24 @@
+/* Bytes and errors as JSON values. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/err.h"
+
+#include <jansson.h>
+
+/* A string for people: bytes that are not UTF-8 become U+FFFD. */
+json_t *json_text(struct span bytes);
+/* As json_text(); NULL gives JSON null. */
+json_t *json_text_or_null(const char *text);
+json_t *json_base64(struct span bytes);
+/* Exact bytes: a string if they are UTF-8, else {"base64": ...}. */
+json_t *json_bytes(struct span bytes);
+/* Appends the bytes of a value in either form of json_bytes(). Returns -1 for anything else. */
+int json_get_bytes(struct buf *out, const json_t *value);
+/* Sets key to json_text(), and also "<key>Base64" if that lost anything. */
+void json_set_name(json_t *object, const char *key, struct span bytes);
+
+/* A JSON-RPC error object. */
+json_t *json_from_err(int code, const struct err *err);
+/* Appends the value as one line. */
+void json_put_line(struct buf *out, const json_t *value);

@@ -1,0 +1,53 @@
+#include "sync/digest.h"
+
+#include "base/fd.h"
+
+/* The EVP interface would add megabytes to the static worker, and does not link against musl. */
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/sha.h>
+
+#define BLOCK_BYTES (64 * KIB)
+
+_Static_assert(sizeof(SHA256_CTX) <= sizeof(struct digester), "struct digester is too small");
+
+void digester_init(struct digester *digester)
+{
+	SHA256_Init((SHA256_CTX *)digester);
+}
+
+void digester_add(struct digester *digester, const void *data, size_t len)
+{
+	SHA256_Update((SHA256_CTX *)digester, data, len);
+}
+
+struct digest digester_finish(struct digester *digester)
+{
+	struct digest digest;
+	SHA256_Final(digest.bytes, (SHA256_CTX *)digester);
+	return digest;
+}
+
+struct digest digest_of(struct span data)
+{
+	struct digester digester;
+	digester_init(&digester);
+	digester_add(&digester, data.data, data.len);
+	return digester_finish(&digester);
+}
+
+int digest_of_fd(struct digest *digest, uint64_t *size, int fd)
+{
+	char block[BLOCK_BYTES];
+	struct digester digester;
+	uint64_t total = 0;
+	ssize_t got;
+	digester_init(&digester);
+	while ((got = fd_read(fd, block, sizeof(block))) > 0) {
+		digester_add(&digester, block, (size_t)got);
+		total += (uint64_t)got;
+	}
+	*digest = digester_finish(&digester);
+	if (size)
+		*size = total;
+	return (int)got;
+}
