@@ -1,0 +1,29 @@
+/*
+ * The sandbox's mount table as the file tools see it. Paths are resolved in this namespace, never
+ * in the host's, and what they resolve to is opened only through base/confine.h.
+ *
+ * Once built, a view is immutable and may be shared by threads. Strings given to it are copied.
+ */
+#pragma once
+
+#include "base/err.h"
+
+struct view;
+
+struct view *view_new(void);
+/* NULL is allowed. */
+void view_free(struct view *view);
+
+/*
+ * Shows the folder `fd` (taken; O_PATH will do) at an absolute path. The longest prefix wins, and
+ * the first mount is the base of relative paths. config_key is named when a change is refused.
+ */
+void view_add_mount(struct view *view, const char *visible_path, int fd, bool read_only,
+		    const char *config_key);
+/* Accepts another absolute spelling of a visible path. "" and NULL are ignored. */
+void view_add_alias(struct view *view, const char *other_path, const char *visible_path);
+/* Makes a subtree read-only, whether or not it exists, in any letter case. */
+void view_protect(struct view *view, const char *visible_path, const char *config_key);
+
+/* The link-free visible path of an existing folder, to be freed; NULL on failure. */
+char *view_resolve_folder(const struct view *view, const char *path, struct err *err);
