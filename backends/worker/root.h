@@ -1,0 +1,23 @@
+/* A root: the private folder on a host that holds one sandbox, marked with its owner. */
+#pragma once
+
+#include "base/err.h"
+
+/*
+ * Names in ROOT_STATE. A running cell holds flock(LOCK_EX) on the lock file and keeps its pid in
+ * it as text; on SIGTERM it ends all of its processes and exits. A cell is started only by one who
+ * holds the lock and has then seen root_open() succeed: a root is renamed away under that lock
+ * before it is removed.
+ */
+#define ROOT_CELL_SOCKET "cell.sock"
+#define ROOT_CELL_LOCK "cell.lock"
+#define ROOT_MARK "mark"
+
+/*
+ * Returns a readable fd of the root at an absolute path, once sure that no other account made it
+ * or can swap it (else ERR_UNSAFE) and that its mark names this owner (else ERR_DENIED).
+ * ERR_VANISHED if the root or its mark is gone; the other folders in it are not looked at.
+ */
+int root_open(const char *path, const char *owner, struct err *err);
+/* Writes the mark of a new root into its state folder. The caller syncs it to disk. */
+int root_mark(int state_fd, const char *owner, struct err *err);

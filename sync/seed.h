@@ -1,0 +1,38 @@
+/*
+ * A seed copies a tree to a host in one streamed pass, in bounded memory and with no round trip.
+ * On a stream it is a pack (sync/pack.h) cut into MSG_DATA messages, then MSG_END.
+ */
+#pragma once
+
+#include "base/stream.h"
+#include "sync/entry.h"
+
+#include <sys/stat.h>
+
+/* What the receiver keeps beside the tree. Neither is ever changed, so they can be hard-linked. */
+#define SEED_MANIFEST "seed.manifest"
+#define SEED_PACK "seed.pack"
+
+/* Every function may be NULL. They run on the sender's thread; paths are relative to the top. */
+struct seed_hooks {
+	void *context;
+	/* Whether to send a path. A refused folder is not entered. */
+	bool (*filter)(void *context, const char *path, bool is_folder);
+	/* In tree order, with the size and digest of what was sent and the status before reading. */
+	void (*sent)(void *context, const struct entry *entry, const struct stat *status);
+	/* Totals so far, symlinks counting as files: at most ten times a second, and at the end. */
+	void (*progress)(void *context, uint64_t files, uint64_t bytes);
+	/* A special or unreadable file or folder. Not called for ".git" or what the filter refused. */
+	void (*skipped)(void *context, const char *path, const char *reason);
+};
+
+/*
+ * Sends all below a folder (dir_fd may be O_PATH), up to and including the MSG_END. A file that
+ * changes meanwhile is sent as it was read, and no longer than it was when opened.
+ */
+int seed_send(struct stream *stream, int dir_fd, const struct seed_hooks *hooks, struct err *err);
+/*
+ * Unpacks a seed into the empty folder tree_fd, which nobody else may be writing to, and keeps its
+ * manifest and pack in state_fd. The caller syncs both to disk, or after a failure removes them.
+ */
+int seed_receive(struct stream *stream, int tree_fd, int state_fd, struct err *err);
