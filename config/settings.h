@@ -1,0 +1,101 @@
+/* The effective settings of one call, as plain values. They outlive their config and caller. */
+#pragma once
+
+#include "config/config.h"
+#include "config/secret_source.h"
+
+enum sandbox_mode { MODE_OFF, MODE_NON_MAIN, MODE_ALL };
+enum sandbox_scope { SCOPE_SESSION, SCOPE_AGENT, SCOPE_SHARED };
+enum workspace_access { ACCESS_NONE, ACCESS_RO, ACCESS_RW };
+enum workspace_mode { WORKSPACE_REMOTE, WORKSPACE_MIRROR };
+
+/* The names that the config uses. */
+const char *sandbox_mode_name(enum sandbox_mode mode);
+const char *sandbox_scope_name(enum sandbox_scope scope);
+const char *workspace_access_name(enum workspace_access access);
+const char *workspace_mode_name(enum workspace_mode mode);
+
+struct ssh_settings {
+	char *target;	      /* as written, trimmed; the backend parses it. NULL if unset */
+	char *workspace_root; /* on the host: absolute, or "~/..." for the host to expand */
+	bool strict_host_key_checking;
+	/* Absolute local paths, or NULL. Each yields to its *_data if that is set. */
+	char *identity_file, *certificate_file, *known_hosts_file;
+	struct secret_source identity_data, certificate_data, known_hosts_data;
+};
+
+enum origin_kind {
+	ORIGIN_DEFAULT, /* built in */
+	ORIGIN_FILE,
+	ORIGIN_FLAG, /* follows from --target */
+};
+
+/* What decided a setting. */
+struct origin {
+	enum origin_kind kind;
+	char *name;	  /* such as "ssh.target" */
+	char *key;	  /* the full dotted key that decided, or else the one to set */
+	const char *file; /* NULL unless ORIGIN_FILE */
+	unsigned line;
+};
+
+struct settings {
+	char *config_path; /* NULL with no config file */
+	char *agent_id;
+	char *session_key; /* normalised; an alias of the main session is main_session_key */
+	char *main_session_key;
+	bool session_given;
+
+	enum sandbox_mode mode;
+	bool mode_is_set; /* false only where a config file leaves it out */
+	bool sandboxed;
+	enum sandbox_scope scope;
+	enum workspace_access access;
+	char *backend; /* trimmed and lower-case; not checked against the backends there are */
+	bool target_from_flag;
+	char *owner; /* NULL if unset */
+
+	char *workspace;      /* absolute, as configured */
+	char *workspace_real; /* with symlinks resolved, as far as it exists */
+	enum workspace_mode workspace_mode;
+	struct ssh_settings ssh;
+
+	/* Why the workspace may not be used, or NULL; see settings_check_workspace(). */
+	const char *workspace_objection;
+	struct origin *origins;
+	size_t origin_count;
+};
+
+/* agent and session may be NULL. Resolves no secret. NULL on failure. */
+struct settings *settings_resolve(const struct config *config, const struct caller *caller,
+				  const char *agent, const char *session, struct err *err);
+/* Takes NULL too. */
+void settings_free(struct settings *settings);
+
+/*
+ * What decided a key, named as it is under `sandbox` ("mode", "ssh.target"), or "workspace" or
+ * "session.mainKey". NULL only for a name that is no setting.
+ */
+const struct origin *settings_origin(const struct settings *settings, const char *name);
+/* Sets an error's config key to the one that decided `name`. Returns -1. */
+int settings_blame(const struct settings *settings, const char *name, struct err *err);
+
+/* The rules for tool calls: the mode is set, and under non-main the call names its session. */
+int settings_check_call(const struct settings *settings, struct err *err);
+/* Refuses a workspace that is / or a home directory, unless the config asks for it. */
+int settings_check_workspace(const struct settings *settings, struct err *err);
+
+/* The ssh block as versioned JSON text: paths and refs, never an inline secret. Free it. */
+char *settings_ssh_to_json(const struct settings *settings);
+/*
+ * Replaces the ssh block with a stored one. What was inline then keeps the present config's
+ * value. On failure nothing changes.
+ */
+int settings_ssh_overlay(struct settings *settings, const char *json, struct err *err);
+
+static inline void settings_drop(struct settings **settings)
+{
+	settings_free(*settings);
+}
+
+#define AUTO_SETTINGS __attribute__((cleanup(settings_drop)))
