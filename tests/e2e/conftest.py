@@ -1,0 +1,88 @@
+"""The fixtures of the end-to-end tests. The docstring of tests/harness is their guide."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+from harness import Broker, Lab, Relay, Sshd, SshdOptions, Unavailable
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Report what this machine cannot do as a skip."""
+    report = (yield).get_result()
+    if call.excinfo and call.excinfo.errisinstance(Unavailable):
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), item.location[1], f"Skipped: {call.excinfo.value}")
+
+
+@pytest.fixture(scope="session")
+def lab():
+    with closing(Lab()) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="session")
+def sshd(lab):
+    with closing(Sshd(lab)) as server:
+        yield server
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def make_sshd(lab, cleanup):
+    return lambda **options: cleanup.enter_context(closing(Sshd(lab, SshdOptions(**options))))
+
+
+@pytest.fixture
+def make_relay(cleanup):
+    return lambda sshd, delay_ms=0: cleanup.enter_context(closing(Relay(sshd.port, delay_ms)))
+
+
+@pytest.fixture
+def make_broker(lab, cleanup, request):
+    def make(backend="ssh", *, sshd=None, gateway=None, login=None, relay=None, **settings):
+        broker = cleanup.enter_context(closing(Broker(lab, gateway)))
+        if backend == "ssh":
+            server = sshd or request.getfixturevalue("sshd")
+            broker.use_ssh(server, login, relay.port if relay else 0)
+        broker.configure(backend=backend, **settings)
+        return broker
+
+    return make
+
+
+@pytest.fixture
+def local_broker(make_broker):
+    return make_broker("local")
+
+
+@pytest.fixture
+def ssh_broker(make_broker):
+    return make_broker("ssh")
+
+
+@pytest.fixture(params=["local", "ssh"])
+def broker(make_broker, request):
+    return make_broker(request.param)
+
+
+@pytest.fixture(
+    params=[
+        "local-user",
+        "local-root",
+        "ssh-user-user",
+        "ssh-user-root",
+        "ssh-root-user",
+        "ssh-root-root",
+    ]
+)
+def every_broker(lab, make_broker, request):
+    """Named by backend, the gateway's account and the host's."""
+    backend, *roles = request.param.split("-")
+    return make_broker(backend, gateway=lab.account(roles[0]), login=lab.account(roles[-1]))

@@ -1,0 +1,92 @@
+"""Finding the processes that a test started, even detached or in another pid namespace."""
+
+import os
+import secrets
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from .waiting import wait_for, wait_for_exit
+
+
+def _all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def _read(pid: int, name: str) -> bytes:
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    except OSError:
+        return b""
+
+
+def _status_fields(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat from the state on; none if the process is gone."""
+    return _read(pid, "stat").rpartition(b")")[2].split()
+
+
+def is_alive(pid: int) -> bool:
+    """A zombie counts as dead."""
+    return _status_fields(pid)[:1] not in ([], [b"Z"], [b"X"])
+
+
+def pids_with_argument(text: str) -> list[int]:
+    """The processes whose command line holds the text anywhere."""
+    return [pid for pid in _all_pids() if text.encode() in _read(pid, "cmdline")]
+
+
+def _uses(pid: int, prefix: str) -> bool:
+    links = ["cwd", "exe"]
+    with suppress(OSError):
+        links += [f"fd/{fd}" for fd in os.listdir(f"/proc/{pid}/fd")]
+    for link in links:
+        with suppress(OSError):
+            if (os.readlink(f"/proc/{pid}/{link}") + "/").startswith(prefix):
+                return True
+    return False
+
+
+def end_trees(pids: list[int]) -> None:
+    """Kill these processes and their descendants, and wait until they are gone."""
+    children: dict[int, list[int]] = {}
+    for pid in _all_pids() if pids else []:
+        if fields := _status_fields(pid):
+            children.setdefault(int(fields[1]), []).append(pid)
+    doomed = list(pids)
+    for pid in doomed:
+        doomed += children.pop(pid, [])
+    for pid in doomed:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    for pid in doomed:
+        wait_for_exit(pid)
+
+
+def end_users_of(folder: Path) -> None:
+    """End what still runs from or in one of the lab's own folders, such as a detached cell."""
+    namespace = os.readlink("/proc/self/ns/pid")
+    found = []
+    for pid in _all_pids():
+        if pid != os.getpid() and _uses(pid, f"{folder}/"):
+            with suppress(OSError):
+                if os.readlink(f"/proc/{pid}/ns/pid") == namespace:
+                    found.append(pid)
+    end_trees(found)
+
+
+class Sleeper:
+    """A `sleep` whose argument is unique, so that /proc shows whether it runs."""
+
+    def __init__(self) -> None:
+        self.argv = ["sleep", f"300.{secrets.randbelow(10**12):012d}"]
+        self.command = " ".join(self.argv)
+
+    def pids(self) -> list[int]:
+        cmdline = "".join(f"{word}\0" for word in self.argv).encode()
+        return [pid for pid in _all_pids() if _read(pid, "cmdline") == cmdline]
+
+    def wait_started(self, count: int = 1) -> None:
+        wait_for(lambda: len(self.pids()) >= count, f"{count} of `{self.command}` to start")
+
+    def wait_gone(self) -> None:
+        wait_for(lambda: not self.pids(), f"`{self.command}` to end")
