@@ -5,9 +5,9 @@
 
 /*
  * Names in ROOT_STATE. A running cell holds flock(LOCK_EX) on the lock file and keeps its pid in
- * it as text; on SIGTERM it ends all of its processes and exits. A cell is started only by one who
- * holds the lock and has then seen root_open() succeed: a root is renamed away under that lock
- * before it is removed.
+ * it as text; on SIGTERM it ends all of its processes and exits. Whoever takes the lock empties the
+ * file at once, so that a stale pid is never signalled. A root is renamed away under that lock
+ * before it is removed: start a cell only if root_open() succeeds while holding it.
  */
 #define ROOT_CELL_SOCKET "cell.sock"
 #define ROOT_CELL_LOCK "cell.lock"
@@ -19,5 +19,8 @@
  * ERR_VANISHED if the root or its mark is gone; the other folders in it are not looked at.
  */
 int root_open(const char *path, const char *owner, struct err *err);
-/* Writes the mark of a new root into its state folder. The caller syncs it to disk. */
+/* The two halves of root_open(): the checks on the folder, and those on its mark. */
+int root_open_folder(const char *path, struct err *err);
+int root_check_mark(int root_fd, const char *path, const char *owner, struct err *err);
+/* Writes the mark of a new root into its state folder. */
 int root_mark(int state_fd, const char *owner, struct err *err);

@@ -1,0 +1,211 @@
+#include "backends/worker/steward/create.h"
+
+#include "backends/protocol.h"
+#include "backends/worker/root.h"
+#include "backends/worker/safe_dir.h"
+#include "backends/worker/steward/halt.h"
+#include "backends/worker/steward/stage.h"
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "sync/seed.h"
+
+#include <fcntl.h>
+#include <pwd.h>
+
+struct creation {
+	struct stream *stream;
+	/* Copies: the request is gone once the seed arrives. */
+	char *name, *owner, *seed_folder;
+	struct safe_dir base;
+	char *path;
+};
+
+static void creation_clear(struct creation *creation)
+{
+	free(creation->name);
+	free(creation->owner);
+	free(creation->seed_folder);
+	safe_dir_clear(&creation->base);
+	free(creation->path);
+}
+
+/* Puts the account's home in place of a leading "~", if it has one. */
+static char *expand_home(const char *base)
+{
+	if (strcmp(base, "~") != 0 && !text_starts_with(base, "~/"))
+		return xstrdup(base);
+	const char *home = getenv("HOME");
+	struct passwd account, *found = NULL;
+	char strings[4 * KIB];
+	if (!home || *home != '/') {
+		getpwuid_r(geteuid(), &account, strings, sizeof(strings), &found);
+		home = found ? found->pw_dir : "~";
+	}
+	return xasprintf("%s%s", home, base + 1);
+}
+
+static int open_own_base(struct creation *creation, const char *taken, struct err *err)
+{
+	AUTO_FREE char *plain = path_normalize(taken);
+	AUTO_FREE char *own = xasprintf("%s-%u", plain, (unsigned)geteuid());
+	AUTO_FREE char *reason =
+		xasprintf("%s belongs to another account, so %s is used instead", plain, own);
+	safe_dir_clear(&creation->base);
+	if (safe_dir_open(&creation->base, own, true, err) < 0) {
+		err_hint(err,
+			 "Set ssh.workspaceRoot to a folder of your own, such as ~/sandboxes.");
+		return err_wrap(err, "%s", reason);
+	}
+	return stream_send_notice(creation->stream, reason, err);
+}
+
+static int open_base(struct creation *creation, const char *configured, struct err *err)
+{
+	struct safe_dir *base = &creation->base;
+	AUTO_FREE char *path = expand_home(configured);
+	if (*path != '/') {
+		err_set(err, ERR_CONFIG, "\"%s\" gives no absolute path on the host", configured);
+		return err_hint(err,
+				"Start ssh.workspaceRoot with /, or with ~/ if the account has "
+				"a home.");
+	}
+	int result = safe_dir_open(base, path, true, err);
+	/* A folder that the system offers to all, such as /tmp, is nobody's in particular. */
+	if (base->foreign && (result < 0 || access(base->path, W_OK | X_OK) < 0))
+		return open_own_base(creation, path, err);
+	if (result < 0 && err->sys_errno)
+		err_hint(err, "Set ssh.workspaceRoot to a folder that this account can write to.");
+	return result;
+}
+
+/* What a cleaner of old files left of a root may still hold work, so it is kept. */
+static int set_aside(struct creation *creation, int root_fd, struct err *err)
+{
+	char token[RANDOM_TOKEN_SIZE];
+	random_token(token);
+	AUTO_FREE char *aside = xasprintf("unmarked-%s", token);
+	int base_fd = creation->base.fd;
+	int moved = halt_and_rename(root_fd, base_fd, creation->name, aside, err);
+	if (moved <= 0)
+		return moved;
+	AUTO_FREE char *notice = xasprintf("%s had lost its mark; what was in it is now in %s/%s",
+					   creation->path, creation->base.path, aside);
+	return stream_send_notice(creation->stream, notice, err);
+}
+
+/* Returns 1 if the root exists, or 0 once its name is free. */
+static int find_existing(struct creation *creation, struct err *err)
+{
+	AUTO_FD int fd = root_open_folder(creation->path, err);
+	if (fd >= 0 && root_check_mark(fd, creation->path, creation->owner, err) == 0)
+		return 1;
+	if (err->kind != ERR_VANISHED)
+		return -1;
+	return fd < 0 ? 0 : set_aside(creation, fd, err);
+}
+
+static int make_folder(int parent_fd, const char *name, struct err *err)
+{
+	AUTO_FD int fd = mkdirat(parent_fd, name, 0700) < 0 ?
+				 -1 :
+				 confine_open(parent_fd, name, O_RDONLY | O_DIRECTORY, 0);
+	/* Drops the setgid bit that a shared base hands down. */
+	if (fd < 0 || fchmod(fd, 0700) < 0)
+		return err_sys(err, "cannot create the folder %s", name);
+	return fd_take(&fd);
+}
+
+static int receive_seed(struct creation *creation, int root_fd, int state_fd, struct err *err)
+{
+	AUTO_FD int tree_fd = make_folder(root_fd, creation->seed_folder, err);
+	if (tree_fd < 0 || stream_send(creation->stream, MSG_READY, NO_PAYLOAD, err) < 0 ||
+	    seed_receive(creation->stream, tree_fd, state_fd, err) < 0)
+		return -1;
+	/* One flush for all: an fsync for each file takes over ten times as long. */
+	return syncfs(tree_fd) < 0 ? err_sys(err, "cannot flush the seed to disk") : 0;
+}
+
+static int build(struct creation *creation, int stage_fd, struct err *err)
+{
+	static const char *const folders[] = { ROOT_WORKSPACE, ROOT_HOME, ROOT_TMP };
+	AUTO_FD int root_fd = make_folder(stage_fd, STAGE_ROOT, err);
+	AUTO_FD int state_fd = root_fd < 0 ? -1 : make_folder(root_fd, ROOT_STATE, err);
+	if (state_fd < 0)
+		return -1;
+	for (size_t i = 0; i < ARRAY_LEN(folders); i++) {
+		if (strcmp(folders[i], creation->seed_folder) == 0)
+			continue;
+		AUTO_FD int fd = make_folder(root_fd, folders[i], err);
+		if (fd < 0)
+			return -1;
+	}
+	if (root_mark(state_fd, creation->owner, err) < 0)
+		return -1;
+	if (*creation->seed_folder)
+		return receive_seed(creation, root_fd, state_fd, err);
+	return file_sync_dir(root_fd) < 0 ? err_sys(err, "cannot flush the root to disk") : 0;
+}
+
+/* Returns 0, or 1 if someone else was first. */
+static int publish(struct creation *creation, int stage_fd, struct err *err)
+{
+	if (file_rename_new(stage_fd, STAGE_ROOT, creation->base.fd, creation->name) == 0)
+		return file_sync_dir(creation->base.fd) < 0 ?
+			       err_sys(err, "cannot flush the root to disk") :
+			       0;
+	if (errno != EEXIST && errno != ENOTEMPTY)
+		return err_sys(err, "cannot name the root");
+	AUTO_FD int winner_fd = root_open(creation->path, creation->owner, err);
+	return winner_fd < 0 ? -1 : 1;
+}
+
+/* Returns whether the root existed, or -1. */
+static int find_or_make(struct creation *creation, struct err *err)
+{
+	stage_sweep(creation->base.fd);
+	int existed = find_existing(creation, err);
+	if (existed != 0)
+		return existed;
+
+	struct stage stage;
+	if (stage_open(&stage, creation->base.fd, err) < 0)
+		return err_wrap(err, "making %s", creation->path);
+	existed = build(creation, stage.fd, err) < 0 ? -1 : publish(creation, stage.fd, err);
+	stage_remove(&stage);
+	return existed < 0 ? err_wrap(err, "making %s", creation->path) : existed;
+}
+
+static bool is_well_formed(const struct creation *creation)
+{
+	const char *name = creation->name, *folder = creation->seed_folder;
+	return path_is_plain(name) && *name != '.' && !strchr(name, '/') && *creation->owner &&
+	       (!*folder || text_equal(folder, ROOT_WORKSPACE) || text_equal(folder, ROOT_AGENT));
+}
+
+int create_root(struct stream *stream, struct wire *request, struct err *err)
+{
+	__attribute__((cleanup(creation_clear))) struct creation creation = {
+		.stream = stream,
+		.base = SAFE_DIR_UNSET,
+	};
+	const char *base = wire_str(request);
+	creation.name = xstrdup(wire_str(request));
+	creation.owner = xstrdup(wire_str(request));
+	creation.seed_folder = xstrdup(wire_str(request));
+	request->bad |= !is_well_formed(&creation);
+	if (wire_finish(request, "request for a root", err) < 0 ||
+	    open_base(&creation, base, err) < 0)
+		return -1;
+
+	creation.path = path_join(creation.base.path, creation.name);
+	int existed = find_or_make(&creation, err);
+	if (existed < 0)
+		return -1;
+	AUTO_BUF struct buf answer = { 0 };
+	wire_put_str(&answer, creation.path);
+	wire_put_u8(&answer, (uint8_t)existed);
+	return stream_send(stream, MSG_DONE, buf_span(&answer), err);
+}

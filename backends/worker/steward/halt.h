@@ -1,0 +1,15 @@
+/* Ending a root's cell, through the lock that backends/worker/root.h describes. */
+#pragma once
+
+#include "base/err.h"
+
+#include <stdbool.h>
+
+bool halt_is_needed(int root_fd);
+/* Ends the cell and waits for that. Returns an fd; until it is closed, no cell can start. */
+int halt_cell(bool *was_running, int root_fd, struct err *err);
+/*
+ * Ends the cell, then gives its root, now `name` in base_fd, a name that is free. Returns 1, or
+ * 0 if someone else has moved it first.
+ */
+int halt_and_rename(int root_fd, int base_fd, const char *name, const char *to, struct err *err);

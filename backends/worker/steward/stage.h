@@ -1,0 +1,32 @@
+/*
+ * Roots on their way in and out, under hidden names beside the others. Each is locked while in use,
+ * so that what a dead steward left can be told apart and swept. A stage is a private folder in
+ * which a root is built before it gets its name.
+ */
+#pragma once
+
+#include "base/err.h"
+#include "base/random.h"
+
+#define STAGE_PREFIX ".sandbox-stage-"
+/* The name of the root within a stage. */
+#define STAGE_ROOT "root"
+
+struct stage {
+	int base_fd; /* borrowed */
+	int fd, lock_fd;
+	char name[sizeof(STAGE_PREFIX) + RANDOM_TOKEN_SIZE];
+};
+
+int stage_open(struct stage *stage, int base_fd, struct err *err);
+/* Removes the stage with its root. What cannot be removed is left for a later sweep. */
+void stage_remove(struct stage *stage);
+
+/*
+ * Ends a root's cell, takes its name away and removes it, needing no free space. Returns 1, or 0 if
+ * someone else was first.
+ */
+int stage_discard(int root_fd, int base_fd, const char *name, struct err *err);
+
+/* Removes this account's stages and discarded roots that nobody is using, as far as it can. */
+void stage_sweep(int base_fd);

@@ -1,0 +1,87 @@
+#include "backends/worker/steward/steward.h"
+
+#include "backends/protocol.h"
+#include "backends/worker/root.h"
+#include "backends/worker/safe_dir.h"
+#include "backends/worker/steward/create.h"
+#include "backends/worker/steward/halt.h"
+#include "backends/worker/steward/stage.h"
+#include "base/fd.h"
+#include "base/path.h"
+
+/* The root that a request is about. */
+struct subject {
+	const char *path;
+	int fd; /* -1 if it has vanished */
+};
+
+static int destroy(struct buf *answer, const struct subject *root, struct err *err)
+{
+	AUTO_FREE char *parent = path_parent(root->path);
+	AUTO_SAFE_DIR struct safe_dir base = SAFE_DIR_UNSET;
+	if (safe_dir_open(&base, parent, false, err) == 0)
+		stage_sweep(base.fd);
+	else if (root->fd >= 0)
+		return -1;
+	int existed =
+		root->fd < 0 ? 0 : stage_discard(root->fd, base.fd, path_leaf(root->path), err);
+	if (existed < 0)
+		return err_wrap(err, "removing %s", root->path);
+	wire_put_u8(answer, (uint8_t)existed);
+	return 0;
+}
+
+static int stop(struct buf *answer, const struct subject *root, struct err *err)
+{
+	bool was_running = false;
+	if (root->fd >= 0) {
+		AUTO_FD int lock_fd = halt_cell(&was_running, root->fd, err);
+		if (lock_fd < 0)
+			return -1;
+	}
+	wire_put_u8(answer, was_running);
+	return 0;
+}
+
+static int inspect(struct buf *answer, const struct subject *root, struct err *err)
+{
+	(void)err;
+	wire_put_u8(answer, root->fd >= 0);
+	wire_put_u8(answer, root->fd >= 0 && halt_is_needed(root->fd));
+	return 0;
+}
+
+typedef int operation(struct buf *answer, const struct subject *root, struct err *err);
+
+static int operate(struct stream *stream, struct wire *request, operation *run, struct err *err)
+{
+	const char *path = wire_str(request), *owner = wire_str(request);
+	if (wire_finish(request, "request about a root", err) < 0)
+		return -1;
+	AUTO_FD int fd = root_open(path, owner, err);
+	if (fd < 0 && err->kind != ERR_VANISHED)
+		return -1;
+	AUTO_BUF struct buf answer = { 0 };
+	if (run(&answer, &(struct subject){ path, fd }, err) < 0)
+		return -1;
+	return stream_send(stream, MSG_DONE, buf_span(&answer), err);
+}
+
+int steward_serve(struct stream *stream, struct err *err)
+{
+	struct message request;
+	if (stream_receive(&request, stream, err) < 0)
+		return -1;
+	switch (request.type) {
+	case OP_CREATE:
+		return create_root(stream, &request.wire, err);
+	case OP_DESTROY:
+		return operate(stream, &request.wire, destroy, err);
+	case OP_STOP:
+		return operate(stream, &request.wire, stop, err);
+	case OP_INSPECT:
+		return operate(stream, &request.wire, inspect, err);
+	default:
+		return stream_unexpected(&request, err);
+	}
+}

@@ -1,0 +1,27 @@
+/*
+ * A manifest lists a tree's entries in tree order, each with its size and SHA-256. In the terms of
+ * base/wire.h: u32 magic, u32 version, "bytes" for each entry, empty "bytes", and the SHA-256 of
+ * all that came before. It is written and read in one pass; the fd stays the caller's.
+ */
+#pragma once
+
+#include "sync/entry.h"
+
+struct manifest_writer {
+	int fd;
+	struct buf pending;
+	struct digester digester;
+};
+
+void manifest_writer_init(struct manifest_writer *writer, int fd);
+void manifest_writer_clear(struct manifest_writer *writer);
+int manifest_write_entry(struct manifest_writer *writer, const struct entry *entry,
+			 struct err *err);
+int manifest_write_end(struct manifest_writer *writer, struct err *err);
+
+/*
+ * Hands each entry to `visit`, which may return -1 to stop. Damage may show only at the end, so
+ * act on the entries only after success.
+ */
+int manifest_read(int fd, int (*visit)(void *context, const struct entry *entry, struct err *err),
+		  void *context, struct err *err);

@@ -1,0 +1,52 @@
+#include "base/fd.h"
+#include "sync/seed.h"
+#include "sync/unpack.h"
+
+#include <fcntl.h>
+
+struct receiver {
+	struct stream *stream;
+	int pack_fd;
+};
+
+/* Keeps the pack just as it arrives, so that it is never compressed twice. */
+static int receive_compressed(void *context, struct span *compressed, struct err *err)
+{
+	struct receiver *receiver = context;
+	struct message message;
+	do {
+		if (stream_receive(&message, receiver->stream, err) < 0)
+			return -1;
+	} while (message.type == MSG_DATA && message.payload.len == 0);
+	if (message.type != MSG_DATA && message.type != MSG_END)
+		return stream_unexpected(&message, err);
+
+	*compressed = message.type == MSG_DATA ? message.payload : NO_PAYLOAD;
+	if (fd_write_all(receiver->pack_fd, compressed->data, compressed->len) < 0)
+		return err_sys(err, "cannot keep the seed on the host");
+	return 0;
+}
+
+static int create_kept(int state_fd, const char *name)
+{
+	return openat(state_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
+}
+
+int seed_receive(struct stream *stream, int tree_fd, int state_fd, struct err *err)
+{
+	AUTO_FD int pack_fd = create_kept(state_fd, SEED_PACK);
+	AUTO_FD int manifest_fd = pack_fd < 0 ? -1 : create_kept(state_fd, SEED_MANIFEST);
+	if (manifest_fd < 0)
+		return err_sys(err, "cannot keep the seed on the host");
+
+	struct receiver receiver = { stream, pack_fd };
+	struct pack_reader *pack = pack_reader_new(receive_compressed, &receiver);
+	struct manifest_writer manifest;
+	manifest_writer_init(&manifest, manifest_fd);
+	int result = unpack_tree(tree_fd, &manifest, pack, err);
+	manifest_writer_clear(&manifest);
+	pack_reader_free(pack);
+	if (result == 0 && (close(fd_take(&pack_fd)) < 0 || close(fd_take(&manifest_fd)) < 0))
+		return err_sys(err, "cannot keep the seed on the host");
+	return result;
+}

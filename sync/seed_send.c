@@ -1,0 +1,170 @@
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "sync/pack.h"
+#include "sync/seed.h"
+#include "sync/walk.h"
+
+#include <fcntl.h>
+
+#define PROGRESS_INTERVAL_MS 100
+
+struct sender {
+	const struct seed_hooks *hooks;
+	struct walk_hooks walk;
+	struct pack_writer *pack;
+	char *piece;
+	uint64_t files, bytes;
+	int64_t next_progress_ms;
+};
+
+static int send_compressed(void *stream, struct span compressed, struct err *err)
+{
+	if (stream_send_data(stream, compressed, err) < 0)
+		return -1;
+	/* The host unpacks while the rest is being read. */
+	stream_flush(stream);
+	return 0;
+}
+
+static void report_progress(struct sender *sender)
+{
+	if (!sender->hooks->progress || clock_now_ms() < sender->next_progress_ms)
+		return;
+	sender->hooks->progress(sender->hooks->context, sender->files, sender->bytes);
+	sender->next_progress_ms = clock_now_ms() + PROGRESS_INTERVAL_MS;
+}
+
+static void report_sent(struct sender *sender, const struct entry *entry, const struct stat *status)
+{
+	sender->files += entry->kind != ENTRY_FOLDER;
+	if (sender->hooks->sent)
+		sender->hooks->sent(sender->hooks->context, entry, status);
+	report_progress(sender);
+}
+
+static struct entry describe(const char *path, enum entry_kind kind, const struct stat *status)
+{
+	return (struct entry){ .path = path,
+			       .kind = kind,
+			       .mode = status->st_mode & ENTRY_MODE_BITS,
+			       .mtime = status->st_mtim,
+			       .target = "" };
+}
+
+/* Stopping at the size first seen keeps a file that grows from holding up the seed. */
+static ssize_t read_piece(struct sender *sender, int fd, uint64_t left)
+{
+	size_t len = left < PACK_PIECE_MAX ? (size_t)left : PACK_PIECE_MAX;
+	return len == 0 ? 0 : fd_read(fd, sender->piece, len);
+}
+
+static int send_open_file(struct sender *sender, const char *path, int fd,
+			  const struct stat *status, struct err *err)
+{
+	/* Until its entry is written, a file that cannot be read can still be left out. */
+	ssize_t got = read_piece(sender, fd, (uint64_t)status->st_size);
+	if (got < 0)
+		return walk_excuse(&sender->walk, path, err);
+	struct entry entry = describe(path, ENTRY_FILE, status);
+	if (pack_write_entry(sender->pack, &entry, err) < 0)
+		return -1;
+
+	struct digester digester;
+	digester_init(&digester);
+	while (got > 0) {
+		struct span piece = { sender->piece, (size_t)got };
+		if (sender->hooks->sent)
+			digester_add(&digester, piece.data, piece.len);
+		if (pack_write_piece(sender->pack, piece, err) < 0)
+			return -1;
+		entry.size += piece.len;
+		sender->bytes += piece.len;
+		report_progress(sender);
+		got = read_piece(sender, fd, (uint64_t)status->st_size - entry.size);
+	}
+	if (got < 0)
+		return err_sys(err, "cannot read %s", path);
+	if (pack_write_piece(sender->pack, span_of(""), err) < 0)
+		return -1;
+	entry.digest = digester_finish(&digester);
+	report_sent(sender, &entry, status);
+	return 0;
+}
+
+static int send_file(struct sender *sender, const struct walk_item *item, struct err *err)
+{
+	/* By now the name may be a symlink's or a FIFO's. */
+	AUTO_FD int fd = openat(item->parent_fd, item->name,
+				O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	struct stat status;
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return walk_excuse(&sender->walk, item->path, err);
+	if (!S_ISREG(status.st_mode)) {
+		errno = EINVAL;
+		return walk_excuse(&sender->walk, item->path, err);
+	}
+	return send_open_file(sender, item->path, fd, &status, err);
+}
+
+static int send_item(void *context, const struct walk_item *item, struct err *err)
+{
+	struct sender *sender = context;
+	if (S_ISREG(item->status.st_mode))
+		return send_file(sender, item, err);
+
+	struct entry entry = describe(item->path, ENTRY_FOLDER, &item->status);
+	AUTO_FREE char *target = NULL;
+	if (S_ISLNK(item->status.st_mode)) {
+		target = file_read_link(item->parent_fd, item->name);
+		if (!target)
+			return walk_excuse(&sender->walk, item->path, err);
+		entry.kind = ENTRY_SYMLINK;
+		entry.target = target;
+		entry.size = strlen(target);
+		entry.digest = digest_of(span_of(target));
+	}
+	if (pack_write_entry(sender->pack, &entry, err) < 0)
+		return -1;
+	report_sent(sender, &entry, &item->status);
+	return 0;
+}
+
+static bool filter(void *context, const char *path, bool is_folder)
+{
+	const struct seed_hooks *hooks = ((struct sender *)context)->hooks;
+	return !hooks->filter || hooks->filter(hooks->context, path, is_folder);
+}
+
+static void report_skipped(void *context, const char *path, const char *reason)
+{
+	const struct seed_hooks *hooks = ((struct sender *)context)->hooks;
+	if (hooks->skipped)
+		hooks->skipped(hooks->context, path, reason);
+}
+
+static int send_tree(struct sender *sender, struct stream *stream, int dir_fd, struct err *err)
+{
+	if (walk_tree(dir_fd, &sender->walk, err) < 0 || pack_write_end(sender->pack, err) < 0 ||
+	    stream_send(stream, MSG_END, NO_PAYLOAD, err) < 0)
+		return -1;
+	stream_flush(stream);
+	sender->next_progress_ms = 0;
+	report_progress(sender);
+	return 0;
+}
+
+int seed_send(struct stream *stream, int dir_fd, const struct seed_hooks *hooks, struct err *err)
+{
+	AUTO_FREE char *piece = xmalloc(PACK_PIECE_MAX);
+	struct sender sender = {
+		.hooks = hooks,
+		.walk = { &sender, filter, send_item, report_skipped },
+		.pack = pack_writer_new(send_compressed, stream),
+		.piece = piece,
+		.next_progress_ms = clock_now_ms() + PROGRESS_INTERVAL_MS,
+	};
+	int result = send_tree(&sender, stream, dir_fd, err);
+	pack_writer_free(sender.pack);
+	return result;
+}

@@ -1,0 +1,13 @@
+/* Turning a pack into a tree. */
+#pragma once
+
+#include "sync/manifest.h"
+#include "sync/pack.h"
+
+/*
+ * Makes all that a pack holds in the empty folder tree_fd, and writes the whole manifest of what
+ * it made. Nothing in the pack is trusted: each entry must come in tree order, into a folder that
+ * the pack itself made, and is never written through a symlink or over anything.
+ */
+int unpack_tree(int tree_fd, struct manifest_writer *manifest, struct pack_reader *pack,
+		struct err *err);
