@@ -1,0 +1,15 @@
+/* The only road from a tool to a sandbox. */
+#pragma once
+
+#include "backends/protocol.h"
+#include "broker/call.h"
+
+/*
+ * Starts a request in the call's sandbox, first connecting and seeding if need be. The tool
+ * holds the rest of the conversation on the returned stream, which the call owns: it lasts until
+ * the next request or the end of the call. Returns NULL on failure.
+ */
+struct stream *bridge_request(struct call *call, enum message_type op, struct span request,
+			      struct err *err);
+/* Ends the call's business with its sandbox, if it had any, and adds to the result. */
+void bridge_finish(struct call *call);

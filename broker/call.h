@@ -1,0 +1,63 @@
+/* One API call, from its params to its result. It runs on a thread of its own and may block. */
+#pragma once
+
+#include "base/stream.h"
+#include "broker/json.h"
+#include "config/config.h"
+#include "config/settings.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* What all calls share. */
+struct broker {
+	const char *state_dir;
+	int state_fd;
+	struct registry *registry;
+	struct link_pool *links;
+	struct sandbox_table *sandboxes;
+};
+
+struct call {
+	struct broker *broker;
+	const struct caller *caller;
+	const json_t *params;
+	json_t *result; /* an object, for the method to fill */
+	int data_fd;	/* the attached socket, or -1 */
+
+	/* As given, or NULL. */
+	const char *agent, *session;
+	/* Set by call_resolve(). */
+	struct config *config;
+	struct settings *settings;
+	/* The bridge's, once the call has reached a sandbox. */
+	struct passage *passage;
+
+	/* Sends a notification, taking params. NULL unless the caller asked for progress. */
+	void (*notify)(struct call *call, const char *method, json_t *params);
+
+	atomic_bool cancelled;
+	/* On cancel the far end winds up and answers, instead of being cut off. */
+	atomic_bool winds_up;
+	pthread_mutex_t lock;
+	struct stream *stream;
+};
+
+void call_init(struct call *call);
+void call_clear(struct call *call);
+
+/* Reads the caller's config as it is now, and works out the settings for this call. */
+int call_resolve(struct call *call, struct err *err);
+
+/* Closes the call's present stream and takes this one, which may be NULL, in its place. */
+void call_set_stream(struct call *call, struct stream *stream);
+/* From any thread. If the caller is gone, nobody waits for a winding up. */
+void call_cancel(struct call *call, bool caller_gone);
+/* Fails with ERR_CANCELLED once the call is cancelled. */
+int call_check_cancelled(const struct call *call, struct err *err);
+
+/* Sets a field of the result, taking the value. */
+void call_set(struct call *call, const char *key, json_t *value);
+/* Tells the caller something that is no part of the answer. */
+void call_notice(struct call *call, const char *format, ...) PRINTF_LIKE(2, 3);
+void call_progress(struct call *call, const char *phase, uint64_t files, uint64_t bytes, bool done);
