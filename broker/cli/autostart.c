@@ -1,0 +1,181 @@
+#include "broker/cli/autostart.h"
+
+#include "base/clock.h"
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/sock.h"
+#include "base/spawn.h"
+#include "base/wire.h"
+#include "broker/state_dir.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/file.h>
+#include <sys/wait.h>
+
+#define START_TIMEOUT_SECONDS 30
+#define MAX_PAUSE_MS 20
+
+/* The daemon outlives its first caller and serves others, so it gets none of that one's secrets. */
+static const char *const kept_variables[] = {
+	"HOME", "PATH", "ASAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS",
+};
+
+static bool nobody_listens(void)
+{
+	return errno == ENOENT || errno == ECONNREFUSED;
+}
+
+static int connect_failure(const char *state, struct err *err)
+{
+	return err_sys(err, "cannot connect to %s/" STATE_SOCKET, state);
+}
+
+static int point_to_log(const char *state, struct err *err)
+{
+	return err_hint(err, "See %s/" STATE_LOG ", or run `sandbox serve` to watch it start.",
+			state);
+}
+
+static int start_timed_out(const char *state, struct err *err)
+{
+	err_set(err, ERR_IO, "the daemon did not start within %d seconds", START_TIMEOUT_SECONDS);
+	return point_to_log(state, err);
+}
+
+/* A pipe of our caller's that the daemon held open would never come to its end. */
+static int hide_inherited_fds(struct err *err)
+{
+	AUTO_STRV struct strv names = { 0 };
+	AUTO_FD int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (folder < 0 || dir_list(&names, folder) < 0)
+		return err_sys(err, "cannot list /proc/self/fd");
+	for (size_t i = 0; i < names.count; i++) {
+		int fd = (int)strtol(names.items[i], NULL, 10);
+		if (fd > STDERR_FILENO)
+			fcntl(fd, F_SETFD, FD_CLOEXEC);
+	}
+	return 0;
+}
+
+static pid_t spawn_daemon(char *state, int state_fd, int ready_fd, struct err *err)
+{
+	AUTO_FREE char *program = spawn_helper_path(DAEMON_PROGRAM, err);
+	if (!program || hide_inherited_fds(err) < 0)
+		return -1;
+	AUTO_FD int log_fd = openat(state_fd, STATE_LOG,
+				    O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
+	if (log_fd < 0)
+		return err_sys(err, "cannot open %s/" STATE_LOG, state);
+
+	AUTO_STRV struct strv env = { 0 };
+	for (size_t i = 0; i < ARRAY_LEN(kept_variables); i++) {
+		const char *value = getenv(kept_variables[i]);
+		if (value)
+			strv_setenv(&env, kept_variables[i], value);
+	}
+	char *argv[] = { DAEMON_PROGRAM, "--state-dir", state, "--ready-fd", "3", NULL };
+	const int fds[] = { -1, -1, log_fd, ready_fd };
+	return spawn_start(&(struct spawn){ .path = program,
+					    .argv = argv,
+					    .env = strv_array(&env),
+					    .fds = fds,
+					    .fd_count = ARRAY_LEN(fds),
+					    .new_session = true },
+			   err);
+}
+
+/* Returns the pid once the daemon listens, has made way for another, or has died silently. */
+static pid_t start_daemon(char *state, int state_fd, int64_t deadline_ms, struct err *err)
+{
+	int ends[2];
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return err_sys(err, "cannot make a pipe");
+	AUTO_FD int ready_fd = ends[0];
+	pid_t pid = spawn_daemon(state, state_fd, ends[1], err);
+	close(ends[1]);
+	if (pid < 0)
+		return -1;
+	if (fd_wait(ready_fd, POLLIN, deadline_ms) <= 0)
+		return start_timed_out(state, err);
+
+	AUTO_BUF struct buf report = { 0 };
+	if (fd_read_all(&report, ready_fd, 2 * sizeof(struct err)) == 0 && report.len == 0)
+		return pid;
+	struct wire wire = wire_over(buf_span(&report));
+	wire_err(&wire, err);
+	return err_wrap(err, "cannot start the daemon");
+}
+
+/* Clears *pid once that daemon has left, which is an error unless it left in good order. */
+static int check_started(pid_t *pid, const char *state, struct err *err)
+{
+	int status = 0;
+	if (waitpid(*pid, &status, WNOHANG) == 0)
+		return 0;
+	*pid = 0;
+	if (WIFSIGNALED(status))
+		err_set(err, ERR_IO, "the daemon died as it started: %s",
+			strsignal(WTERMSIG(status)));
+	else if (WEXITSTATUS(status) != 0)
+		err_set(err, ERR_IO, "the daemon exited with status %d as it started",
+			WEXITSTATUS(status));
+	else
+		return 0;
+	return point_to_log(state, err);
+}
+
+/* One caller at a time starts a daemon. This only saves work: the daemon's own lock decides. */
+static bool claim_start(int state_fd)
+{
+	return flock(state_fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+int autostart_connect(struct err *err)
+{
+	AUTO_FREE char *state = state_dir_path(err);
+	AUTO_FD int state_fd = state ? dir_open_private(state, err) : -1;
+	if (state_fd < 0)
+		return -1;
+
+	int64_t deadline_ms = clock_now_ms() + START_TIMEOUT_SECONDS * SECOND_MS;
+	bool claimed = false;
+	pid_t pid = 0;
+	for (int pause_ms = 0;; pause_ms += pause_ms < MAX_PAUSE_MS) {
+		int fd = sock_connect(state_fd, STATE_SOCKET, 0);
+		if (fd >= 0)
+			return fd;
+		if (!nobody_listens())
+			return connect_failure(state, err);
+		if (clock_now_ms() >= deadline_ms)
+			return start_timed_out(state, err);
+
+		if (claimed && pid == 0) {
+			if ((pid = start_daemon(state, state_fd, deadline_ms, err)) < 0)
+				return -1;
+			continue;
+		}
+		if (pid > 0 && check_started(&pid, state, err) < 0)
+			return -1;
+		poll(NULL, 0, pause_ms);
+		claimed = claimed || claim_start(state_fd);
+	}
+}
+
+int autostart_connect_existing(struct err *err)
+{
+	AUTO_FREE char *state = state_dir_path(err);
+	if (!state)
+		return -1;
+	if (access(state, F_OK) == 0 || errno != ENOENT) {
+		AUTO_FD int state_fd = dir_open_private(state, err);
+		if (state_fd < 0)
+			return -1;
+		int fd = sock_connect(state_fd, STATE_SOCKET, 0);
+		if (fd >= 0)
+			return fd;
+		if (!nobody_listens())
+			return connect_failure(state, err);
+	}
+	return err_set(err, ERR_NOT_FOUND, "no daemon is running");
+}

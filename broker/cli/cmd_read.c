@@ -1,0 +1,27 @@
+#include "broker/cli/rpc.h"
+
+static int run(const struct invocation *invocation, struct err *err)
+{
+	json_auto_t *params = rpc_path_params(invocation->operands.items[0]);
+	struct rpc call = { .method = "read",
+			    .params = params,
+			    .tool = true,
+			    .attach = !invocation_has(invocation, "json") };
+	return rpc_run_and_print(invocation, &call, NULL, err);
+}
+
+static const struct example examples[] = {
+	{ "Fetch a build product", "sandbox read dist/app.tar.gz > app.tar.gz" },
+	{ 0 },
+};
+
+const struct command command_read = {
+	.name = "read",
+	.usage = "PATH",
+	.summary = "Print a file of the sandbox",
+	.details = "The whole file is printed byte for byte. --json gives its first page as text.",
+	.examples = examples,
+	.min_operands = 1,
+	.max_operands = 1,
+	.run = run,
+};

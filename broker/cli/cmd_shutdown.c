@@ -1,0 +1,73 @@
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "broker/cli/rpc.h"
+#include "broker/state_dir.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/file.h>
+#include <sys/syscall.h>
+
+#define EXIT_TIMEOUT_SECONDS 30
+#define LOCK_PAUSE_MS 5
+
+/* For kernels without pidfds: the daemon holds its lock until it exits. */
+static bool await_lock(int64_t deadline_ms, struct err *err)
+{
+	AUTO_FREE char *state = state_dir_path(err);
+	AUTO_FREE char *path = state ? path_join(state, STATE_LOCK) : NULL;
+	AUTO_FD int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+	while (fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
+		if (clock_now_ms() >= deadline_ms)
+			return false;
+		poll(NULL, 0, LOCK_PAUSE_MS);
+	}
+	return true;
+}
+
+/* The process is the better thing to watch, since a new daemon may take the lock at once. */
+static int await_exit(pid_t pid, struct err *err)
+{
+	int64_t deadline_ms = clock_now_ms() + EXIT_TIMEOUT_SECONDS * SECOND_MS;
+	AUTO_FD int process = (int)syscall(SYS_pidfd_open, pid, 0);
+	if (process >= 0 ? fd_wait(process, POLLIN, deadline_ms) > 0 :
+			   errno == ESRCH || await_lock(deadline_ms, err))
+		return 0;
+	err_set(err, ERR_IO, "the daemon is still there %d seconds after it was told to end",
+		EXIT_TIMEOUT_SECONDS);
+	return err_hint(err, "End it with `kill -KILL %d`.", (int)pid);
+}
+
+static void render(struct buf *out, const json_t *result)
+{
+	bool was_running = json_is_integer(json_object_get(result, "pid"));
+	buf_add_str(out, was_running ? "The daemon has ended.\n" : "No daemon is running.\n");
+}
+
+static int run(const struct invocation *invocation, struct err *err)
+{
+	struct rpc call = { .method = "shutdown", .existing_only = true };
+	json_auto_t *result = rpc_run(invocation, &call, err);
+	if (!result && err->kind == ERR_NOT_FOUND)
+		result = json_pack("{s:n}", "pid");
+	else if (!result ||
+		 await_exit((pid_t)json_integer_value(json_object_get(result, "pid")), err) < 0)
+		return -1;
+	return rpc_print(invocation, result, render, err);
+}
+
+static const struct example examples[] = {
+	{ "Make way for a newly installed version", "sandbox shutdown" },
+	{ 0 },
+};
+
+const struct command command_shutdown = {
+	.name = "shutdown",
+	.summary = "End the daemon",
+	.details = "Calls in flight are cancelled and sandboxes keep their files. It returns once "
+		   "the\n"
+		   "daemon is gone; the next command starts a new one.",
+	.examples = examples,
+	.run = run,
+};

@@ -1,0 +1,53 @@
+#include "broker/cli/command.h"
+
+#include "base/text.h"
+
+#define COMMANDS(...) ((const struct command *const[]){ __VA_ARGS__, NULL })
+
+const struct command_group command_groups[] = {
+	{ "Work in a sandbox", COMMANDS(&command_exec, &command_read, &command_write, &command_ls,
+					&command_edit, &command_apply_patch) },
+	{ "Manage sandboxes",
+	  COMMANDS(&command_list, &command_explain, &command_recreate, &command_stop) },
+	{ "The broker itself", COMMANDS(&command_serve, &command_shutdown, &command_help) },
+	{ 0 },
+};
+
+const struct option_spec global_options[] = {
+	{ .name = "config", .value = "FILE", .help = "Use this config file" },
+	{ .name = "agent", .value = "ID", .help = "Act as this agent" },
+	{ .name = "session", .value = "KEY", .help = "Act in this session" },
+	{ .name = "target", .value = "[USER@]HOST[:PORT]", .help = "Use this SSH host" },
+	{ .name = "json", .help = "Print the result, or the error, as JSON" },
+	{ .name = "help", .letter = 'h', .help = "Show help" },
+	{ .name = "version", .help = "Show the version" },
+	{ 0 },
+};
+
+void command_suggest(const char **best, const char *candidate, const char *typed)
+{
+	size_t len = strlen(typed), distance = text_distance(candidate, typed);
+	bool near =
+		distance <= (len < 4 ? 1U : 2U) || (len > 1 && text_starts_with(candidate, typed));
+	if (near && (!*best || distance < text_distance(*best, typed)))
+		*best = candidate;
+}
+
+const struct command *command_find(const char *name, struct err *err)
+{
+	const char *nearest = NULL;
+	for (const struct command_group *group = command_groups; group->title; group++) {
+		for (const struct command *const *row = group->commands; *row; row++) {
+			if (text_equal((*row)->name, name) || text_equal((*row)->alias, name))
+				return *row;
+			command_suggest(&nearest, (*row)->name, name);
+		}
+	}
+	err_set(err, ERR_INVALID, "unknown command '%s'", name);
+	if (nearest)
+		err_hint(err, "Did you mean `sandbox %s`?", nearest);
+	else
+		err_hint(err,
+			 "`sandbox --help` lists the commands; `sandbox exec` runs a program.");
+	return NULL;
+}

@@ -1,0 +1,63 @@
+/* The command table. One row drives parsing, help and did-you-mean. */
+#pragma once
+
+#include "base/err.h"
+#include "base/strv.h"
+
+#include <stdint.h>
+
+enum {
+	STATUS_USAGE = 2,
+	STATUS_TIMEOUT = 124,
+	STATUS_BROKER_FAILED = 125,
+	STATUS_SIGNAL_BASE = 128,
+};
+
+/* Returned in place of -1 when the error is in how the command was typed. */
+#define WRONG_USAGE (-2)
+
+struct option_spec {
+	const char *name;  /* without the dashes */
+	char letter;	   /* or 0 */
+	const char *value; /* the value's name in help; NULL for a switch */
+	const char *help;
+	bool repeats;
+};
+
+struct example {
+	const char *purpose, *line;
+};
+
+struct invocation;
+
+/* `options` and `examples` end with a zeroed row; `options` may be NULL. */
+struct command {
+	const char *name, *alias;
+	const char *usage; /* what follows the name */
+	const char *summary, *details;
+	const struct option_spec *options;
+	const struct example *examples;
+	size_t min_operands, max_operands;
+	/* The operands are a command line: options end at the first, and we fail with 125. */
+	bool runs_program;
+	/* Returns the exit status, or -1 or WRONG_USAGE with an error. */
+	int (*run)(const struct invocation *invocation, struct err *err);
+};
+
+struct command_group {
+	const char *title;
+	const struct command *const *commands; /* ends with NULL */
+};
+
+/* Both end with a zeroed row. */
+extern const struct command_group command_groups[];
+extern const struct option_spec global_options[];
+
+extern const struct command command_apply_patch, command_edit, command_exec, command_explain,
+	command_help, command_list, command_ls, command_read, command_recreate, command_serve,
+	command_shutdown, command_stop, command_write;
+
+/* By name or alias. The error for an unknown one names the nearest. */
+const struct command *command_find(const char *name, struct err *err);
+/* Keeps in *best whichever of it and `candidate` is the likelier meaning of `typed`, if either. */
+void command_suggest(const char **best, const char *candidate, const char *typed);

@@ -1,0 +1,164 @@
+#include "broker/cli/connection.h"
+
+#include "base/fd.h"
+#include "base/sock.h"
+#include "base/text.h"
+#include "broker/cli/autostart.h"
+#include "broker/state_dir.h"
+
+#include <poll.h>
+
+#define API_VERSION 1
+#define HELLO_ID 0
+#define READ_BYTES (64 * KIB)
+#define MAX_ATTEMPTS 8
+#define RETRY_PAUSE_MS 10
+
+void connection_close(struct connection *connection)
+{
+	fd_drop(&connection->fd);
+	buf_clear(&connection->received);
+	connection->scanned = 0;
+}
+
+static int connection_lost(struct err *err)
+{
+	AUTO_FREE char *state = state_dir_path(err);
+	err_set(err, ERR_LINK, "the daemon closed the connection");
+	if (state)
+		err_hint(err, "Check what was done, then try again; %s/" STATE_LOG " may say why.",
+			 state);
+	return -1;
+}
+
+int connection_fill(struct connection *connection, struct err *err)
+{
+	if (fd_read_into(&connection->received, connection->fd, READ_BYTES) <= 0)
+		return connection_lost(err);
+	return 0;
+}
+
+int connection_next(json_t **message, struct connection *connection, struct err *err)
+{
+	struct span bytes = buf_span(&connection->received);
+	const char *end =
+		memchr(bytes.data + connection->scanned, '\n', bytes.len - connection->scanned);
+	connection->scanned = end ? 0 : bytes.len;
+	if (!end)
+		return 0;
+	size_t len = (size_t)(end - bytes.data) + 1;
+	json_error_t problem;
+	*message = json_loadb(bytes.data, len, JSON_ALLOW_NUL, &problem);
+	buf_consume(&connection->received, len);
+	if (!*message)
+		return err_set(err, ERR_PROTOCOL, "the daemon sent broken JSON: %s", problem.text);
+	return 1;
+}
+
+void connection_put_request(struct buf *out, int id, const char *method, json_t *params)
+{
+	json_auto_t *request = json_pack("{s:s,s:i,s:s,s:O*}", "jsonrpc", "2.0", "id", id, "method",
+					 method, "params", params);
+	json_put_line(out, request);
+}
+
+static enum err_kind kind_named(const char *name)
+{
+	for (enum err_kind kind = 0; kind < ERR_KIND_COUNT; kind++)
+		if (text_equal(err_kind_name(kind), name))
+			return kind;
+	return ERR_INTERNAL;
+}
+
+json_t *connection_result(const json_t *answer, struct err *err)
+{
+	json_t *result = json_object_get(answer, "result");
+	if (result)
+		return json_incref(result);
+
+	const json_t *error = json_object_get(answer, "error");
+	const json_t *data = json_object_get(error, "data");
+	const char *cause = json_string_value(json_object_get(error, "message"));
+	const char *hint = json_string_value(json_object_get(data, "hint"));
+	const char *key = json_string_value(json_object_get(data, "configKey"));
+	err_set(err, kind_named(json_string_value(json_object_get(data, "kind"))), "%s",
+		cause ? cause : "the daemon gave no result");
+	if (hint)
+		err_hint(err, "%s", hint);
+	if (key)
+		err_key(err, "%s", key);
+	return NULL;
+}
+
+static json_t *environment_as_json(void)
+{
+	json_t *env = json_object();
+	for (char **entry = environ; *entry; entry++) {
+		const char *equals = strchr(*entry, '=');
+		size_t name_len = equals ? (size_t)(equals - *entry) : 0;
+		/* The first of a name counts, as for getenv(). jansson drops a name that is not
+		 * UTF-8. */
+		if (name_len > 0 && !json_object_getn(env, *entry, name_len))
+			json_object_setn_new(env, *entry, name_len,
+					     json_bytes(span_of(equals + 1)));
+	}
+	return env;
+}
+
+static int put_hello(struct buf *out, const struct invocation *invocation, struct err *err)
+{
+	static const char *const passed_options[] = { "config", "target", "agent", "session" };
+	AUTO_FREE char *cwd = getcwd(NULL, 0);
+	if (!cwd) {
+		err_sys(err, "cannot find the current directory");
+		err_set(err, ERR_IO, "%s", err->msg);
+		return err_hint(err, "Change to a folder that exists.");
+	}
+	json_auto_t *params = json_pack("{s:i,s:o,s:o}", "version", API_VERSION, "cwd",
+					json_bytes(span_of(cwd)), "env", environment_as_json());
+	for (size_t i = 0; i < ARRAY_LEN(passed_options); i++) {
+		const char *value = invocation_value(invocation, passed_options[i]);
+		if (value)
+			json_object_set_new(params, passed_options[i], json_bytes(span_of(value)));
+	}
+	connection_put_request(out, HELLO_ID, "hello", params);
+	return 0;
+}
+
+static int greet(struct connection *connection, struct span hello, const struct opening *opening,
+		 struct err *err)
+{
+	/* If sending fails, what the daemon said before it closed tells why. */
+	if (fd_write_all(connection->fd, hello.data, hello.len) == 0 && opening->request.len > 0)
+		sock_send_fds(connection->fd, opening->request, opening->attached_fd,
+			      opening->attached_fd ? 1 : 0);
+
+	json_auto_t *answer = NULL;
+	int found;
+	while ((found = connection_next(&answer, connection, err)) == 0)
+		if (connection_fill(connection, err) < 0)
+			return -1;
+	json_auto_t *result = found > 0 ? connection_result(answer, err) : NULL;
+	return result ? 0 : -1;
+}
+
+int connection_open(struct connection *connection, const struct invocation *invocation,
+		    const struct opening *opening, struct err *err)
+{
+	AUTO_BUF struct buf hello = { 0 };
+	if (put_hello(&hello, invocation, err) < 0)
+		return -1;
+	/* A daemon may leave just as we connect. If it never answered hello, it ran nothing. */
+	for (int attempt = 1;; attempt++) {
+		connection->fd = opening->existing_only ? autostart_connect_existing(err) :
+							  autostart_connect(err);
+		if (connection->fd < 0)
+			return -1;
+		if (greet(connection, buf_span(&hello), opening, err) == 0)
+			return 0;
+		if (err->kind != ERR_LINK || attempt == MAX_ATTEMPTS)
+			return -1;
+		connection_close(connection);
+		poll(NULL, 0, (attempt - 1) * RETRY_PAUSE_MS);
+	}
+}

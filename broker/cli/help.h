@@ -1,0 +1,7 @@
+/* Help, drawn from the command table. */
+#pragma once
+
+#include "broker/cli/command.h"
+
+/* Prints a command's help, or with NULL the overview. */
+int help_print(const struct command *command, struct err *err);

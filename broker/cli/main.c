@@ -1,0 +1,61 @@
+/* The `sandbox` program: a thin client of the daemon. */
+#include "broker/cli/help.h"
+#include "broker/cli/interrupt.h"
+#include "broker/cli/invocation.h"
+#include "broker/cli/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
+
+/*
+ * Keeps our sockets from taking the place of a closed standard descriptor. A closed stdin stays
+ * unreadable, so that `write` does not take it for an empty file.
+ */
+static void fill_standard_fds(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_WRONLY) != fd)
+			_exit(EXIT_FAILURE);
+}
+
+static int dispatch(const struct invocation *invocation, struct err *err)
+{
+	if (invocation_has(invocation, "help"))
+		return help_print(invocation->command, err);
+	if (invocation_has(invocation, "version"))
+		return output_write(span_of("sandbox " SANDBOX_VERSION "\n"), err);
+	return invocation->command->run(invocation, err);
+}
+
+static int report_failure(const struct invocation *invocation, int outcome, const struct err *err)
+{
+	/* Whoever read our output has seen enough. */
+	if (err->sys_errno == EPIPE)
+		return STATUS_SIGNAL_BASE + SIGPIPE;
+	if (invocation_has(invocation, "json"))
+		output_json_error(err);
+	else if (!interrupt_signal() || err->kind != ERR_CANCELLED)
+		output_error(err);
+	if (outcome == WRONG_USAGE)
+		return STATUS_USAGE;
+	return invocation->command && invocation->command->runs_program ? STATUS_BROKER_FAILED :
+									  EXIT_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+	fill_standard_fds();
+	signal(SIGPIPE, SIG_IGN);
+
+	struct err err = { 0 };
+	struct invocation invocation = { 0 };
+	int status = invocation_parse(&invocation, argc, argv, &err);
+	if (status == 0)
+		status = dispatch(&invocation, &err);
+	if (status < 0)
+		status = report_failure(&invocation, status, &err);
+	invocation_clear(&invocation);
+	return interrupt_signal() ? STATUS_SIGNAL_BASE + interrupt_signal() : status;
+}

@@ -1,0 +1,133 @@
+#include "broker/cli/rpc.h"
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "broker/cli/attachment.h"
+#include "broker/cli/interrupt.h"
+#include "broker/cli/output.h"
+
+#include <poll.h>
+
+#define CALL_ID 1
+
+static void show_notice(const json_t *message)
+{
+	if (json_is_string(message))
+		output_notice(json_string_value(message));
+}
+
+/* Shows the notifications received so far, and stops at the call's answer if that has come. */
+static int take_messages(json_t **answer, struct connection *connection, struct err *err)
+{
+	while (!*answer) {
+		json_auto_t *message = NULL;
+		int found = connection_next(&message, connection, err);
+		if (found <= 0)
+			return found;
+		const char *method = json_string_value(json_object_get(message, "method"));
+		const json_t *params = json_object_get(message, "params");
+		const json_t *id = json_object_get(message, "id");
+		if (text_equal(method, "progress"))
+			output_progress(params);
+		else if (text_equal(method, "notice"))
+			show_notice(json_object_get(params, "message"));
+		/* A request that could not be read is answered with a null id. */
+		else if (!method && (json_integer_value(id) == CALL_ID || json_is_null(id)))
+			*answer = json_incref(message);
+	}
+	return 0;
+}
+
+static int await_answer(json_t **answer, struct connection *connection,
+			struct attachment *attachment, struct err *err)
+{
+	while (take_messages(answer, connection, err) == 0) {
+		if (*answer)
+			return 0;
+		struct pollfd watched[] = { { .fd = connection->fd, .events = POLLIN },
+					    { .fd = attachment->fd, .events = POLLIN } };
+		if (poll(watched, ARRAY_LEN(watched), -1) < 0 && errno != EINTR)
+			return err_sys(err, "cannot wait for the daemon");
+		if (watched[0].revents ?
+			    connection_fill(connection, err) < 0 :
+			    watched[1].revents && attachment_print(attachment, err) < 0)
+			break;
+	}
+	return -1;
+}
+
+/* All output was sent before the answer, or before the daemon died: none is worth waiting for. */
+static int print_remaining(struct attachment *attachment, struct err *err)
+{
+	while (attachment->fd >= 0 && fd_wait(attachment->fd, POLLIN, 0) > 0)
+		if (attachment_print(attachment, err) < 0)
+			return -1;
+	return attachment_check(attachment, err);
+}
+
+static json_t *converse(struct connection *connection, struct attachment *attachment,
+			enum rpc_input input, struct err *err)
+{
+	if (input != RPC_NO_INPUT &&
+	    attachment_send_stdin(attachment, input == RPC_INPUT_STREAM, err) < 0)
+		return NULL;
+	json_auto_t *answer = NULL;
+	int awaited = await_answer(&answer, connection, attachment, err);
+	if (print_remaining(attachment, err) < 0 || awaited < 0)
+		return NULL;
+	return connection_result(answer, err);
+}
+
+json_t *rpc_run(const struct invocation *invocation, const struct rpc *call, struct err *err)
+{
+	AUTO_ATTACHMENT struct attachment attachment = { .fd = -1, .far_fd = -1 };
+	if (call->attach && attachment_open(&attachment, err) < 0)
+		return NULL;
+	if (call->attach)
+		json_object_set_new(call->params, "attach", json_true());
+	if (call->tool)
+		json_object_set_new(call->params, "progress", json_true());
+	AUTO_BUF struct buf request = { 0 };
+	connection_put_request(&request, CALL_ID, call->method, call->params);
+
+	AUTO_CONNECTION struct connection connection = { .fd = -1 };
+	struct opening opening = { .request = buf_span(&request),
+				   .attached_fd = call->attach ? &attachment.far_fd : NULL,
+				   .existing_only = call->existing_only };
+	if (connection_open(&connection, invocation, &opening, err) < 0)
+		return NULL;
+	fd_drop(&attachment.far_fd);
+
+	interrupt_arm(connection.fd, CALL_ID);
+	json_t *result = converse(&connection, &attachment, call->input, err);
+	interrupt_disarm();
+	output_wipe_progress();
+
+	const json_t *notices = json_object_get(result, "notices");
+	for (size_t i = 0; i < json_array_size(notices); i++)
+		show_notice(json_array_get(notices, i));
+	return result;
+}
+
+int rpc_print(const struct invocation *invocation, const json_t *result, rpc_renderer *render,
+	      struct err *err)
+{
+	if (invocation_has(invocation, "json"))
+		return output_json(result, err);
+	AUTO_BUF struct buf out = { 0 };
+	if (render)
+		render(&out, result);
+	return output_write(buf_span(&out), err);
+}
+
+int rpc_run_and_print(const struct invocation *invocation, const struct rpc *call,
+		      rpc_renderer *render, struct err *err)
+{
+	json_auto_t *result = rpc_run(invocation, call, err);
+	return result ? rpc_print(invocation, result, render, err) : -1;
+}
+
+json_t *rpc_path_params(const char *path)
+{
+	return json_pack("{s:o}", "path", json_bytes(span_of(path)));
+}

@@ -1,0 +1,38 @@
+/* One call to the daemon, from connecting to its answer. */
+#pragma once
+
+#include "broker/cli/connection.h"
+
+enum rpc_input {
+	RPC_NO_INPUT,
+	RPC_INPUT_STREAM, /* stdin, for as long as it can be had */
+	RPC_INPUT_WHOLE,  /* stdin; anything short of its end fails the call */
+};
+
+struct rpc {
+	const char *method;
+	json_t *params; /* borrowed, and added to; may be NULL unless `tool` is set */
+	/* Shows progress and notices as they come. */
+	bool tool;
+	/* Moves raw data: output to stdout and stderr, and input as `input` says. */
+	bool attach;
+	enum rpc_input input;
+	/* Fail with ERR_NOT_FOUND rather than start a daemon. */
+	bool existing_only;
+};
+
+/* Returns the result, which the caller owns, or NULL. Signals cancel the call. */
+json_t *rpc_run(const struct invocation *invocation, const struct rpc *call, struct err *err);
+
+/* Appends a result as text for people. */
+typedef void rpc_renderer(struct buf *out, const json_t *result);
+
+/* Prints a result to stdout: as it is with --json, else through `render`, if there is one. */
+int rpc_print(const struct invocation *invocation, const json_t *result, rpc_renderer *render,
+	      struct err *err);
+/* rpc_run(), then rpc_print(). */
+int rpc_run_and_print(const struct invocation *invocation, const struct rpc *call,
+		      rpc_renderer *render, struct err *err);
+
+/* A new params object with `path`. */
+json_t *rpc_path_params(const char *path);

@@ -1,0 +1,18 @@
+/* Text in aligned columns. */
+#pragma once
+
+#include "base/buf.h"
+
+struct table {
+	size_t columns;
+	const char *indent; /* or NULL */
+	struct buf *cells;  /* row by row */
+	size_t cell_count;
+};
+
+void table_clear(struct table *table);
+/* Starts the next cell, to be filled with safe text before another is started. */
+struct buf *table_cell(struct table *table);
+void table_render(struct buf *out, const struct table *table);
+
+#define AUTO_TABLE __attribute__((cleanup(table_clear)))
