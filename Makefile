@@ -53,6 +53,9 @@ $(BUILD)/obj/%.o: %.c
 	@$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(VARIANT) -fPIE $(CPPFLAGS) $(CFLAGS) \
 		-MMD -MP -c $< -o $@
 
+# The assembler includes this script, which the compiler does not report.
+$(BUILD)/obj/backends/bootstrap.o: backends/bootstrap.sh
+
 .SECONDEXPANSION:
 $(BUILD)/lib/lib%.a: $$(call objects_of,$$($$*_SOURCES))
 	@mkdir -p $(@D)

@@ -1,0 +1,52 @@
+/*
+ * A backend is a way to reach a place and open a link to a worker in it, nothing more.
+ * Tools never see which one they use.
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "base/err.h"
+#include "base/strv.h"
+#include "config/settings.h"
+
+#include <sys/types.h>
+
+/* A byte stream to a running worker. The next bytes to arrive are its FRAME_HELLO. */
+struct transport {
+	int fd;		    /* a blocking stream socket */
+	pid_t pid;	    /* the child process that carries it */
+	int diagnostics_fd; /* what the child says about its own failure, or -1 */
+	struct strv notices;
+};
+
+/* Closes the stream and reaps the child. Blocks for at most a few seconds. */
+void transport_close(struct transport *transport);
+/* After the stream has ended: sets ERR_LINK, with the child's reason if it gave one. */
+int transport_failure(struct transport *transport, struct err *err);
+
+/* Everything needed to open one link, secrets included, so that it can be opened again. */
+struct route;
+
+struct backend {
+	const char *name;
+	/* Commands work in the gateway's own folder, so nothing is seeded or synced. */
+	bool in_place;
+
+	/* Checks the settings without touching the network, and names the host ("" if local). */
+	char *(*host)(const struct settings *settings, struct err *err);
+	/* The folder on the host that holds roots; it may start with "~/". */
+	char *(*roots_dir)(const struct settings *settings, const char *state_dir);
+	/*
+	 * Resolves credentials, which may block. Appends to `key` a digest that is equal for two
+	 * routes exactly when they may share a link: same target, credentials and host trust.
+	 */
+	struct route *(*route_new)(struct buf *key, const struct settings *settings,
+				   const struct caller *caller, const char *state_dir,
+				   struct err *err);
+	void (*route_free)(struct route *route);
+	/* Blocks until the worker runs, within a deadline. */
+	int (*open)(struct transport *transport, const struct route *route, struct err *err);
+};
+
+/* An unknown name is a config error that lists the known ones. */
+const struct backend *backend_find(const char *name, struct err *err);

@@ -1,0 +1,149 @@
+#include "backends/ssh/known_hosts.h"
+
+#include "base/text.h"
+#include "base/wire.h"
+
+#include <ctype.h>
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
+
+#define BLANKS " \t\r"
+#define HASHED_PREFIX "|1|"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+void known_hosts_clear(struct known_hosts *known)
+{
+	strv_clear(&known->keys);
+	strv_clear(&known->portless_keys);
+	strv_clear(&known->revoked);
+	strv_clear(&known->authorities);
+}
+
+char *known_hosts_name(const struct target *target)
+{
+	return target->port == TARGET_DEFAULT_PORT ?
+		       xstrdup(target->host) :
+		       xasprintf("[%s]:%u", target->host, target->port);
+}
+
+/* "<salt>|<HMAC-SHA1 of the name>", both in base64. */
+static bool hash_matches(const char *hashed, const char *name)
+{
+	const char *bar = strchr(hashed, '|');
+	AUTO_BUF struct buf salt = { 0 }, expected = { 0 };
+	unsigned char actual[SHA_DIGEST_LENGTH];
+	return bar && base64_decode(&salt, (struct span){ hashed, (size_t)(bar - hashed) }) == 0 &&
+	       base64_decode(&expected, span_of(bar + 1)) == 0 && salt.len == SHA_DIGEST_LENGTH &&
+	       HMAC(EVP_sha1(), salt.data, SHA_DIGEST_LENGTH, (const unsigned char *)name,
+		    strlen(name), actual, NULL) &&
+	       span_equal(buf_span(&expected), (struct span){ (char *)actual, sizeof(actual) });
+}
+
+/* Only * and ? are special, which rules out fnmatch(): names hold brackets. */
+static bool wildcard_matches(struct span pattern, const char *name)
+{
+	size_t at = 0, after_star = 0;
+	const char *retry = NULL;
+	while (*name) {
+		int wanted = at < pattern.len ? tolower((unsigned char)pattern.data[at]) : '\0';
+		if (wanted == '*') {
+			after_star = ++at;
+			retry = name;
+		} else if (wanted == '?' || wanted == tolower((unsigned char)*name)) {
+			at++;
+			name++;
+		} else if (retry) {
+			at = after_star;
+			name = ++retry;
+		} else {
+			return false;
+		}
+	}
+	while (at < pattern.len && pattern.data[at] == '*')
+		at++;
+	return at == pattern.len;
+}
+
+static bool hosts_match(const char *hosts, const char *name)
+{
+	if (text_starts_with(hosts, HASHED_PREFIX))
+		return hash_matches(hosts + strlen(HASHED_PREFIX), name);
+	bool matched = false;
+	for (size_t len; *hosts; hosts += len + (hosts[len] == ',')) {
+		bool negated = *hosts == '!';
+		hosts += negated;
+		len = strcspn(hosts, ",");
+		if (!wildcard_matches((struct span){ hosts, len }, name))
+			continue;
+		if (negated)
+			return false;
+		matched = true;
+	}
+	return matched;
+}
+
+static void add_key(struct strv *keys, const char *base64)
+{
+	/* A key names its own type; going by that, no spelling of it escapes a revocation. */
+	AUTO_BUF struct buf blob = { 0 }, key = { 0 };
+	if (!base64 || base64_decode(&blob, span_of(base64)) < 0)
+		return;
+	struct wire wire = wire_over(buf_span(&blob));
+	struct span own_type = wire_bytes(&wire);
+	if (wire.bad || wire.left == 0)
+		return;
+	text_escape(&key, own_type);
+	buf_add_char(&key, ' ');
+	base64_encode(&key, buf_span(&blob));
+	strv_push(keys, buf_take(&key));
+}
+
+static void add_line(struct known_hosts *known, char *line, const char *name, const char *host)
+{
+	char *rest, *marker = NULL, *hosts = strtok_r(line, BLANKS, &rest);
+	if (hosts && *hosts == '@') {
+		marker = hosts;
+		hosts = strtok_r(NULL, BLANKS, &rest);
+	}
+	if (!hosts || *hosts == '#')
+		return;
+	bool exact = hosts_match(hosts, name);
+	if (!exact && (text_equal(name, host) || !hosts_match(hosts, host)))
+		return;
+	const char *type = strtok_r(NULL, BLANKS, &rest);
+	const char *base64 = type ? strtok_r(NULL, BLANKS, &rest) : NULL;
+	if (!marker)
+		add_key(exact ? &known->keys : &known->portless_keys, base64);
+	else if (text_equal(marker, "@revoked"))
+		add_key(&known->revoked, base64);
+	else if (text_equal(marker, "@cert-authority"))
+		add_key(&known->authorities, base64);
+}
+
+void known_hosts_add(struct known_hosts *known, struct span text, const struct target *target)
+{
+	AUTO_FREE char *name = known_hosts_name(target);
+	AUTO_FREE char *copy = xmemdup(text.data, text.len);
+	char *end = copy + text.len;
+	for (char *line = copy, *line_end; line < end; line = line_end + 1) {
+		line_end = memchr(line, '\n', (size_t)(end - line)) ?: end;
+		*line_end = '\0';
+		if (text_starts_with(line, BYTE_ORDER_MARK))
+			line += strlen(BYTE_ORDER_MARK);
+		add_line(known, line, name, target->host);
+	}
+}
+
+const struct strv *known_hosts_keys(const struct known_hosts *known)
+{
+	return known->keys.count ? &known->keys : &known->portless_keys;
+}
+
+enum host_verdict known_hosts_judge(const struct known_hosts *known, const char *key)
+{
+	if (strv_has(&known->revoked, key))
+		return HOST_REVOKED;
+	if (strv_has(known_hosts_keys(known), key))
+		return HOST_TRUSTED;
+	return known->keys.count ? HOST_CHANGED : HOST_UNKNOWN;
+}

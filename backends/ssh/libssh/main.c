@@ -1,0 +1,121 @@
+/*
+ * sandbox-ssh: one SSH connection, as a byte pipe on stdin and stdout. Being a process of its own
+ * keeps libssh's blocking calls and its parsing of what a host sends out of the daemon.
+ */
+#include "backends/ssh/libssh/auth.h"
+#include "backends/ssh/libssh/dial.h"
+#include "backends/ssh/libssh/pump.h"
+#include "backends/ssh/libssh/trust.h"
+#include "base/fd.h"
+#include "base/frame.h"
+#include "base/stream.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+
+/* How long the server may take over each step of the login. */
+#define STEP_TIMEOUT_SECONDS 20L
+
+static int read_request(struct login *login, struct err *err)
+{
+	__attribute__((cleanup(frame_reader_clear))) struct frame_reader reader = { 0 };
+	struct frame request;
+	if (frame_read(&request, &reader, LOGIN_FD, err) <= 0)
+		return err_set(err, ERR_INVALID, "this program is started by the sandbox daemon");
+	struct wire wire = wire_over(request.payload);
+	return login_get(login, &wire, err);
+}
+
+/* A login blocks, so the daemon's giving up has to come as SIGIO, which ends the process. */
+static void end_on_hangup(bool enabled)
+{
+	fcntl(LOGIN_FD, F_SETOWN, getpid());
+	fcntl(LOGIN_FD, F_SETFL, enabled ? O_ASYNC : 0);
+	if (enabled && fd_wait(LOGIN_FD, POLLIN, 0) > 0)
+		raise(SIGIO);
+}
+
+static int handshake(ssh_session session, const struct login *login, struct err *err)
+{
+	int fd = dial(&login->target, LOGIN_CONNECT_TIMEOUT_MS, err);
+	if (fd < 0)
+		return -1;
+	ssh_options_set(session, SSH_OPTIONS_FD, &fd);
+	/* libssh gets no name to look up, and no file of the account's to read. */
+	ssh_options_set(session, SSH_OPTIONS_HOST, "host");
+	ssh_options_set(session, SSH_OPTIONS_SSH_DIR, "/dev/null");
+	ssh_options_set(session, SSH_OPTIONS_PROCESS_CONFIG, &(bool){ false });
+	ssh_options_set(session, SSH_OPTIONS_USER, login->target.user);
+	ssh_options_set(session, SSH_OPTIONS_TIMEOUT, &(long){ STEP_TIMEOUT_SECONDS });
+	if (ssh_connect(session) == SSH_OK)
+		return 0;
+	AUTO_BUF struct buf reason = { 0 };
+	text_escape(&reason, span_of(ssh_get_error(session)));
+	err_set(err, ERR_UNREACHABLE, "the SSH handshake failed: %s", buf_str(&reason));
+	return err_hint(err, "Check that an SSH server listens on that port, and read its log.");
+}
+
+static struct pump *log_in(struct strv *notices, ssh_session session, const struct login *login,
+			   struct err *err)
+{
+	__attribute__((cleanup(known_hosts_clear))) struct known_hosts known = { 0 };
+	if (trust_load(&known, login, err) < 0)
+		return NULL;
+	trust_prefer_known(session, &known);
+	if (handshake(session, login, err) < 0 ||
+	    trust_check(notices, session, &known, login, err) < 0 ||
+	    authenticate(session, login, err) < 0)
+		return NULL;
+	return pump_start(session, login->command, err);
+}
+
+static struct pump *serve_request(ssh_session session, const struct login *login)
+{
+	struct err err;
+	AUTO_STRV struct strv notices = { 0 };
+	end_on_hangup(true);
+	struct pump *pump = log_in(&notices, session, login, &err);
+	end_on_hangup(false);
+
+	AUTO_BUF struct buf answer = { 0 };
+	if (pump)
+		wire_put_strv(&answer, &notices);
+	else
+		wire_put_err(&answer, &err);
+	frame_write(LOGIN_FD, &(struct frame){ .type = pump ? MSG_DONE : MSG_ERROR,
+					       .payload = buf_span(&answer) });
+	close(LOGIN_FD);
+	return pump;
+}
+
+int main(void)
+{
+	prctl(PR_SET_DUMPABLE, 0);
+	signal(SIGPIPE, SIG_IGN);
+
+	struct err err;
+	AUTO_LOGIN struct login login = { 0 };
+	if (read_request(&login, &err) < 0) {
+		fprintf(stderr, "sandbox-ssh: %s\n", err.msg);
+		return 2;
+	}
+	ssh_session session = ssh_new();
+	if (!session)
+		return 1;
+	struct pump *pump = serve_request(session, &login);
+	int status = pump ? 0 : 1;
+	if (pump) {
+		AUTO_BUF struct buf last_words = { 0 };
+		pump_run(&last_words, pump, STDIN_FILENO);
+		fwrite(buf_str(&last_words), 1, last_words.len, stderr);
+		pump_free(pump);
+	}
+	ssh_set_blocking(session, 0);
+	ssh_disconnect(session);
+	ssh_free(session);
+	return status;
+}

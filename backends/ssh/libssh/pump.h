@@ -1,0 +1,18 @@
+/* Runs a remote command and carries bytes both ways between it and a local socket. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/err.h"
+
+#include <libssh/libssh.h>
+
+struct pump;
+
+/* Blocks until the command has started. NULL on failure. */
+struct pump *pump_start(ssh_session session, const char *command, struct err *err);
+/*
+ * Returns when the command's output ends, the socket closes or the connection breaks, with the
+ * end of the command's stderr and the reason for a break in last_words.
+ */
+void pump_run(struct buf *last_words, struct pump *pump, int socket_fd);
+void pump_free(struct pump *pump);

@@ -1,0 +1,19 @@
+/* An SSH target: [user@]host[:port], with an IPv6 address in brackets. */
+#pragma once
+
+#include "base/err.h"
+
+#include <stdint.h>
+
+#define TARGET_DEFAULT_PORT 22
+
+struct target {
+	char user[256]; /* this account's name if none was given */
+	char host[256]; /* lower case but for an IPv6 zone, without brackets */
+	uint16_t port;
+};
+
+/* Anything that a program could take for an option, or a shell for syntax, is refused. */
+int target_parse(struct target *target, const char *text, struct err *err);
+/* The one spelling of all that mean this target. */
+char *target_format(const struct target *target);
