@@ -55,9 +55,10 @@ int confine_open(int root_fd, const char *path, int flags, mode_t mode)
 	flags |= O_NOFOLLOW | O_CLOEXEC;
 
 	if (!lacks_openat2) {
+		bool creates = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;
 		struct {
 			uint64_t flags, mode, resolve;
-		} how = { (unsigned)flags, flags & O_CREAT ? mode : 0, BENEATH | NO_SYMLINKS };
+		} how = { (unsigned)flags, creates ? mode : 0, BENEATH | NO_SYMLINKS };
 		int fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
 		/* Older seccomp profiles answer EPERM to calls they do not know. */
 		if (fd >= 0 || (errno != ENOSYS && errno != EPERM && errno != EAGAIN))

@@ -7,11 +7,17 @@
 #include "backends/worker/files/view.h"
 #include "base/stream.h"
 
+/* The most files in one OP_LOAD or OP_COMMIT. */
+#define FILES_MAX_CHANGES 10000
+/* The most entries that OP_LIST sends; its total still counts them all. */
+#define FILES_MAX_ENTRIES 1000000
+
 int files_read(const struct view *view, struct stream *stream, struct wire *request,
 	       struct err *err);
 int files_list(const struct view *view, struct stream *stream, struct wire *request,
 	       struct err *err);
 int files_load(const struct view *view, struct stream *stream, struct wire *request,
 	       struct err *err);
+/* Guards are about the files as they were before the commit. Removals come before writes. */
 int files_commit(const struct view *view, struct stream *stream, struct wire *request,
 		 struct err *err);

@@ -8,6 +8,8 @@
 
 #include "base/err.h"
 
+#include <stdbool.h>
+
 struct view;
 
 struct view *view_new(void);
@@ -27,3 +29,19 @@ void view_protect(struct view *view, const char *visible_path, const char *confi
 
 /* The link-free visible path of an existing folder, to be freed; NULL on failure. */
 char *view_resolve_folder(const struct view *view, const char *path, struct err *err);
+
+/* Questions about the table, for resolving. Visible paths here are normalized. */
+
+const char *view_base(const struct view *view);
+/* The fd of the mount that holds a path, borrowed, with the rest of the path; -1 if none does. */
+int view_locate(const char **inner, const struct view *view, const char *visible_path);
+/*
+ * If the longest known prefix of an absolute path is an alias, returns the visible path that it
+ * stands for, with the alias and what follows it. Otherwise NULL.
+ */
+const char *view_match_alias(const char **alias, const char **rest, const struct view *view,
+			     const char *path);
+/* ERR_DENIED, with the config key, if the path is read-only. */
+int view_check_writable(const struct view *view, const char *visible_path, struct err *err);
+/* Gives an ERR_OUTSIDE its hint, which names the mounts. */
+int view_hint_mounts(const struct view *view, struct err *err);

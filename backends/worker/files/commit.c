@@ -1,0 +1,209 @@
+/* OP_COMMIT: receive every change into drafts, then check the guards and switch, all or none. */
+#include "backends/protocol.h"
+#include "backends/worker/files/files.h"
+#include "backends/worker/files/journal.h"
+#include "base/fd.h"
+#include "base/thread.h"
+#include "sync/digest.h"
+
+/* Each nameless draft holds a descriptor. */
+#define MAX_NAMELESS_DRAFTS 32
+
+struct change {
+	char *path;
+	enum change_action action;
+	enum change_guard guard;
+	struct digest digest;
+	struct draft draft;
+	struct stat inherited; /* of the file that the draft was opened for; zeros if none */
+};
+
+struct commit {
+	const struct view *view;
+	struct stream *stream;
+	struct change *changes;
+	size_t count;
+	uint32_t created;
+};
+
+/* Keeps one commit from switching between another's guards and its switch. */
+static pthread_mutex_t switch_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void commit_clear(struct commit *commit)
+{
+	for (size_t i = 0; i < commit->count; i++) {
+		free(commit->changes[i].path);
+		draft_clear(&commit->changes[i].draft);
+	}
+	free(commit->changes);
+}
+
+static int resolve_change(struct place *place, const struct commit *commit,
+			  const struct change *change, struct err *err)
+{
+	bool removes = change->action == CHANGE_REMOVE;
+	if (place_resolve(place, commit->view, removes ? "remove" : "write", change->path,
+			  PLACE_WRITABLE | (removes ? PLACE_KEEP_LINK : 0), err) < 0)
+		return -1;
+	bool removable = removes && !place->absence && !S_ISDIR(place->status.st_mode);
+	return removable ? 0 : place_check_file(place, err);
+}
+
+static int receive_content(struct stream *stream, struct draft *draft, const struct place *place,
+			   struct err *err)
+{
+	for (struct message message; stream_receive(&message, stream, err) == 0;) {
+		if (message.type == MSG_END)
+			return draft_seal(draft) < 0 ? place_fail(place, err) : 0;
+		if (message.type != MSG_DATA)
+			return stream_unexpected(&message, err);
+		if (fd_write_all(draft->fd, message.payload.data, message.payload.len) < 0)
+			return place_fail(place, err);
+	}
+	return -1;
+}
+
+static int receive_change(struct commit *commit, struct wire *wire, struct err *err)
+{
+	if (commit->count == FILES_MAX_CHANGES)
+		return err_set(err, ERR_LIMIT, "one call may change at most %d files",
+			       FILES_MAX_CHANGES);
+	struct change *change = ARRAY_PUSH(commit->changes, commit->count);
+	change->draft = DRAFT_NONE;
+	change->path = xstrdup(wire_str(wire));
+	change->action = wire_u8(wire);
+	change->guard = wire_u8(wire);
+	wire_raw(wire, change->digest.bytes, DIGEST_BYTES);
+	mode_t new_mode = wire_u32(wire);
+	wire->bad = wire->bad || change->action > CHANGE_REMOVE || change->guard > GUARD_DIGEST;
+
+	AUTO_PLACE struct place place = { 0 };
+	if (wire_finish(wire, "file change", err) < 0 ||
+	    resolve_change(&place, commit, change, err) < 0)
+		return -1;
+	if (change->action == CHANGE_REMOVE)
+		return 0;
+	if (!place.absence)
+		change->inherited = place.status;
+	if (draft_open(&change->draft, &place, new_mode, commit->count > MAX_NAMELESS_DRAFTS) < 0)
+		return place_fail(&place, err);
+	return receive_content(commit->stream, &change->draft, &place, err);
+}
+
+static int receive_changes(struct commit *commit, struct err *err)
+{
+	for (struct message message; stream_receive(&message, commit->stream, err) == 0;) {
+		if (message.type == MSG_END)
+			return 0;
+		if (message.type != MSG_CHANGE)
+			return stream_unexpected(&message, err);
+		if (receive_change(commit, &message.wire, err) < 0)
+			return -1;
+	}
+	return -1;
+}
+
+static int conflict(const struct change *change, const char *event, struct err *err)
+{
+	return err_set(err, ERR_CONFLICT, "%s was %s meanwhile", change->path, event);
+}
+
+static bool is_removed(const struct commit *commit, const char *path)
+{
+	for (size_t i = 0; i < commit->count; i++)
+		if (commit->changes[i].action == CHANGE_REMOVE &&
+		    strcmp(commit->changes[i].path, path) == 0)
+			return true;
+	return false;
+}
+
+/* A guard is about what OP_LOAD gave, so it follows a final symlink even for a removal. */
+static int check_guard(const struct commit *commit, const struct change *change, struct err *err)
+{
+	AUTO_PLACE struct place place = { 0 };
+	if (change->guard == GUARD_NONE)
+		return 0;
+	if (place_resolve(&place, commit->view, "change", change->path, 0, err) < 0)
+		return -1;
+	if (change->guard == GUARD_ABSENT) {
+		bool holds = place.absence ||
+			     (change->action == CHANGE_WRITE && is_removed(commit, change->path));
+		return holds ? 0 : conflict(change, "created", err);
+	}
+	if (place.absence)
+		return conflict(change, "removed", err);
+
+	struct digest digest;
+	AUTO_FD int fd = place_open_file(&place, err);
+	if (fd < 0)
+		return -1;
+	if (digest_of_fd(&digest, NULL, fd) < 0)
+		return place_fail(&place, err);
+	return digest_equal(&digest, &change->digest) ? 0 : conflict(change, "changed", err);
+}
+
+static bool same_access(const struct stat *a, const struct stat *b)
+{
+	return a->st_mode == b->st_mode && a->st_uid == b->st_uid && a->st_gid == b->st_gid;
+}
+
+/* Paths are resolved anew: an upload can be long, and this commit's removals count. */
+static int apply_change(struct commit *commit, struct journal *journal, struct change *change,
+			struct err *err)
+{
+	AUTO_PLACE struct place place = { 0 };
+	if (resolve_change(&place, commit, change, err) < 0)
+		return -1;
+	if (change->action == CHANGE_REMOVE)
+		return journal_remove(journal, &place) < 0 ? place_fail(&place, err) : 0;
+
+	if (!place.absence && !same_access(&place.status, &change->inherited) &&
+	    draft_inherit(&change->draft, &place.status) < 0)
+		return place_fail(&place, err);
+	int created = journal_write(journal, &place, &change->draft, change->guard == GUARD_ABSENT);
+	if (created < 0)
+		return errno == EEXIST ? conflict(change, "created", err) : place_fail(&place, err);
+	commit->created += (uint32_t)created;
+	return 0;
+}
+
+static int apply_changes(struct commit *commit, struct journal *journal, struct err *err)
+{
+	static const enum change_action order[] = { CHANGE_REMOVE, CHANGE_WRITE };
+	for (size_t pass = 0; pass < ARRAY_LEN(order); pass++)
+		for (size_t i = 0; i < commit->count; i++)
+			if (commit->changes[i].action == order[pass] &&
+			    apply_change(commit, journal, &commit->changes[i], err) < 0)
+				return -1;
+	return journal_sync(journal) < 0 ? err_sys(err, "cannot flush the changes to disk") : 0;
+}
+
+static int switch_files(struct commit *commit, struct err *err)
+{
+	LOCK_SCOPE(&switch_lock);
+	for (size_t i = 0; i < commit->count; i++)
+		if (check_guard(commit, &commit->changes[i], err) < 0)
+			return -1;
+	if (stream_cancelled(commit->stream))
+		return err_set(err, ERR_CANCELLED, "the call was cancelled; no file was changed");
+
+	struct journal journal = { 0 };
+	if (apply_changes(commit, &journal, err) < 0) {
+		journal_undo(&journal, err);
+		return -1;
+	}
+	journal_keep(&journal);
+	return 0;
+}
+
+int files_commit(const struct view *view, struct stream *stream, struct wire *request,
+		 struct err *err)
+{
+	__attribute__((cleanup(commit_clear))) struct commit commit = { view, .stream = stream };
+	if (wire_finish(request, "commit request", err) < 0 || receive_changes(&commit, err) < 0 ||
+	    switch_files(&commit, err) < 0)
+		return -1;
+	AUTO_BUF struct buf done = { 0 };
+	wire_put_u32(&done, commit.created);
+	return stream_send(stream, MSG_DONE, buf_span(&done), err);
+}

@@ -1,0 +1,201 @@
+#include "backends/worker/files/journal.h"
+
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+/* So many steps hold their folder open, and find it even if it is moved. The rest go by path. */
+#define MAX_HELD_FOLDERS 32
+
+enum step_kind { MADE_FOLDER, MADE_FILE, SET_ASIDE };
+
+struct step {
+	enum step_kind kind;
+	int root_fd, dir_fd;
+	char *path;
+	char aside[FILE_TEMP_NAME_SIZE];
+};
+
+static void record(struct journal *journal, enum step_kind kind, int root_fd, const char *path,
+		   int dir_fd, const char *aside)
+{
+	struct step *step = ARRAY_PUSH(journal->steps, journal->count);
+	*step = (struct step){ kind, root_fd, .dir_fd = -1, .path = xstrdup(path) };
+	if (journal->count <= MAX_HELD_FOLDERS)
+		step->dir_fd = fcntl(dir_fd, F_DUPFD_CLOEXEC, 0);
+	if (aside)
+		memcpy(step->aside, aside, sizeof(step->aside));
+}
+
+static int open_step_folder(const struct step *step)
+{
+	return step->dir_fd >= 0 ? fcntl(step->dir_fd, F_DUPFD_CLOEXEC, 0) :
+				   confine_open_parent(step->root_fd, step->path);
+}
+
+/* Only files are set aside; a folder can have taken one's place since it was looked at. */
+static int record_aside(struct journal *journal, const struct place *place, int dir_fd,
+			const char *aside)
+{
+	record(journal, SET_ASIDE, place->root_fd, place->inner, dir_fd, aside);
+	struct stat status;
+	if (fstatat(dir_fd, aside, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode))
+		return 0;
+	unlinkat(dir_fd, path_leaf(place->inner), 0);
+	errno = EISDIR;
+	return -1;
+}
+
+int journal_remove(struct journal *journal, const struct place *place)
+{
+	char aside[FILE_TEMP_NAME_SIZE];
+	file_temp_name(aside);
+	AUTO_FD int dir_fd = confine_open_parent(place->root_fd, place->inner);
+	if (dir_fd < 0 || renameat(dir_fd, path_leaf(place->inner), dir_fd, aside) < 0)
+		return -1;
+	return record_aside(journal, place, dir_fd, aside);
+}
+
+/* As confine_make_dirs() for the folder that holds a place, but recording each one made. */
+static int make_parents(struct journal *journal, const struct place *place)
+{
+	AUTO_FD int dir_fd = confine_open_parent(place->root_fd, place->inner);
+	if (dir_fd >= 0 || errno != ENOENT)
+		return fd_take(&dir_fd);
+
+	AUTO_FREE char *path = xstrdup(place->inner);
+	dir_fd = confine_open(place->root_fd, "", O_PATH | O_DIRECTORY, 0);
+	for (char *name = path, *end; dir_fd >= 0 && (end = strchr(name, '/')); name = end + 1) {
+		AUTO_FD int parent_fd = fd_take(&dir_fd);
+		*end = '\0';
+		if (mkdirat(parent_fd, name, 0755) == 0)
+			record(journal, MADE_FOLDER, place->root_fd, path, parent_fd, NULL);
+		else if (errno != EEXIST)
+			return -1;
+		dir_fd = confine_open(parent_fd, name, O_PATH | O_DIRECTORY, 0);
+		*end = '/';
+	}
+	return fd_take(&dir_fd);
+}
+
+static void remove_temp(int dir_fd, const char *temp)
+{
+	int saved = errno;
+	unlinkat(dir_fd, temp, 0);
+	errno = saved;
+}
+
+/* Puts temp in the place of name, and the old file at temp. */
+static int swap_in(int dir_fd, char temp[FILE_TEMP_NAME_SIZE], const char *name)
+{
+	if (file_exchange(dir_fd, temp, dir_fd, name) == 0)
+		return 0;
+	if (errno != EINVAL)
+		return -1;
+	/* NFS cannot exchange. Only where links fail too is the name missing for a moment. */
+	char aside[FILE_TEMP_NAME_SIZE];
+	file_temp_name(aside);
+	bool linked = linkat(dir_fd, name, dir_fd, aside, 0) == 0;
+	if (!linked && renameat(dir_fd, name, dir_fd, aside) < 0)
+		return -1;
+	if (renameat(dir_fd, temp, dir_fd, name) == 0) {
+		memcpy(temp, aside, sizeof(aside));
+		return 0;
+	}
+	if (linked)
+		remove_temp(dir_fd, aside);
+	else
+		renameat(dir_fd, aside, dir_fd, name);
+	return -1;
+}
+
+int journal_write(struct journal *journal, const struct place *place, struct draft *draft,
+		  bool exclusive)
+{
+	char temp[FILE_TEMP_NAME_SIZE];
+	file_temp_name(temp);
+	AUTO_FD int dir_fd = make_parents(journal, place);
+	if (dir_fd < 0 || draft_hand_over(draft, dir_fd, temp) < 0)
+		return -1;
+
+	const char *name = path_leaf(place->inner);
+	if (file_rename_new(dir_fd, temp, dir_fd, name) == 0) {
+		record(journal, MADE_FILE, place->root_fd, place->inner, dir_fd, NULL);
+		return 1;
+	}
+	if (errno == EEXIST && !exclusive && swap_in(dir_fd, temp, name) == 0)
+		return record_aside(journal, place, dir_fd, temp);
+	remove_temp(dir_fd, temp);
+	return -1;
+}
+
+static bool same_folder(const struct step *a, const struct step *b)
+{
+	size_t len = (size_t)(path_leaf(a->path) - a->path);
+	return a->root_fd == b->root_fd && path_leaf(b->path) == b->path + len &&
+	       memcmp(a->path, b->path, len) == 0;
+}
+
+int journal_sync(const struct journal *journal)
+{
+	for (size_t i = 0; i < journal->count; i++) {
+		if (i > 0 && same_folder(&journal->steps[i - 1], &journal->steps[i]))
+			continue;
+		AUTO_FD int dir_fd = open_step_folder(&journal->steps[i]);
+		if (dir_fd < 0 || file_sync_dir(dir_fd) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static void forget(struct journal *journal)
+{
+	for (size_t i = 0; i < journal->count; i++) {
+		fd_drop(&journal->steps[i].dir_fd);
+		free(journal->steps[i].path);
+	}
+	free(journal->steps);
+	*journal = (struct journal){ 0 };
+}
+
+void journal_keep(struct journal *journal)
+{
+	for (size_t i = 0; i < journal->count; i++) {
+		const struct step *step = &journal->steps[i];
+		AUTO_FD int dir_fd = step->kind == SET_ASIDE ? open_step_folder(step) : -1;
+		if (dir_fd >= 0)
+			unlinkat(dir_fd, step->aside, 0);
+	}
+	forget(journal);
+}
+
+static int undo_step(const struct step *step)
+{
+	const char *name = path_leaf(step->path);
+	AUTO_FD int dir_fd = open_step_folder(step);
+	if (dir_fd < 0)
+		return -1;
+	int result = step->kind == SET_ASIDE ?
+			     renameat(dir_fd, step->aside, dir_fd, name) :
+			     unlinkat(dir_fd, name, step->kind == MADE_FOLDER ? AT_REMOVEDIR : 0);
+	file_sync_dir(dir_fd);
+	return result;
+}
+
+void journal_undo(struct journal *journal, struct err *err)
+{
+	for (size_t i = journal->count; i-- > 0;) {
+		const struct step *step = &journal->steps[i];
+		if (undo_step(step) == 0 || step->kind == MADE_FOLDER)
+			continue;
+		if (step->kind == SET_ASIDE)
+			err_wrap(err, "%s could not be put back and is kept beside it as %s",
+				 step->path, step->aside);
+		else
+			err_wrap(err, "the new file %s could not be removed again", step->path);
+	}
+	forget(journal);
+}

@@ -1,0 +1,27 @@
+/*
+ * Changes to folders that can be taken back: what is replaced or removed waits under a temporary
+ * name until the journal is kept or undone. These set errno.
+ */
+#pragma once
+
+#include "backends/worker/files/draft.h"
+
+/* Starts zeroed, and ends with journal_keep() or journal_undo(). */
+struct journal {
+	struct step *steps;
+	size_t count;
+};
+
+int journal_remove(struct journal *journal, const struct place *place);
+/*
+ * Puts a draft at a place, making missing parents. Returns 1 if the file is new and 0 if it
+ * replaced one, which with `exclusive` is EEXIST.
+ */
+int journal_write(struct journal *journal, const struct place *place, struct draft *draft,
+		  bool exclusive);
+/* Makes every step durable. */
+int journal_sync(const struct journal *journal);
+
+void journal_keep(struct journal *journal);
+/* After a failure. If a step cannot be taken back, err is told where the old content is. */
+void journal_undo(struct journal *journal, struct err *err);

@@ -1,0 +1,94 @@
+/* OP_LIST. */
+#include "backends/protocol.h"
+#include "backends/worker/files/files.h"
+#include "backends/worker/files/place.h"
+#include "base/confine.h"
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+
+struct listing {
+	const struct place *place;
+	struct stream *stream;
+	uint64_t most, total;
+};
+
+static int send_entry(struct stream *stream, const char *name, const struct stat *status,
+		      const char *target, struct err *err)
+{
+	struct timespec mtime =
+		status->st_mtim.tv_sec < 0 ? (struct timespec){ 0 } : status->st_mtim;
+	AUTO_BUF struct buf entry = { 0 };
+	wire_put_str(&entry, name);
+	wire_put_u32(&entry, status->st_mode);
+	wire_put_u64(&entry, (uint64_t)status->st_size);
+	wire_put_u64(&entry, (uint64_t)mtime.tv_sec * 1000 + (uint64_t)mtime.tv_nsec / 1000000);
+	wire_put_str(&entry, target);
+	return stream_send(stream, MSG_ENTRY, buf_span(&entry), err);
+}
+
+static int list_entry(struct listing *listing, int dir_fd, const char *name, struct err *err)
+{
+	if (listing->total < listing->most) {
+		struct stat status;
+		if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+			return errno == ENOENT ? 0 : place_fail(listing->place, err);
+		AUTO_FREE char *target =
+			S_ISLNK(status.st_mode) ? file_read_link(dir_fd, name) : NULL;
+		if (send_entry(listing->stream, name, &status, target, err) < 0)
+			return -1;
+	}
+	listing->total++;
+	return 0;
+}
+
+static int list_folder(struct listing *listing, struct err *err)
+{
+	const struct place *place = listing->place;
+	AUTO_STRV struct strv names = { 0 };
+	AUTO_FD int fd = confine_open(place->root_fd, place->inner, O_PATH | O_DIRECTORY, 0);
+	if (fd < 0 || dir_list(&names, fd) < 0)
+		return place_fail(place, err);
+	for (size_t i = 0; i < names.count; i++)
+		if (!text_starts_with(names.items[i], FILE_TEMP_PREFIX) &&
+		    list_entry(listing, fd, names.items[i], err) < 0)
+			return -1;
+	return 0;
+}
+
+/* As with ls(1), a file is its own listing. */
+static int list_file(struct listing *listing, struct err *err)
+{
+	const struct place *place = listing->place;
+	listing->total = 1;
+	if (listing->most == 0)
+		return 0;
+	return send_entry(listing->stream, path_leaf(place->given), &place->status, NULL, err);
+}
+
+int files_list(const struct view *view, struct stream *stream, struct wire *request,
+	       struct err *err)
+{
+	const char *path = wire_str(request);
+	uint32_t most = wire_u32(request);
+	AUTO_PLACE struct place place = { 0 };
+	if (wire_finish(request, "list request", err) < 0 ||
+	    place_resolve(&place, view, "list", path, 0, err) < 0)
+		return -1;
+	if (place.absence) {
+		errno = place.absence;
+		return place_fail(&place, err);
+	}
+	struct listing listing = { &place, stream,
+				   .most = most < FILES_MAX_ENTRIES ? most : FILES_MAX_ENTRIES };
+	if ((S_ISDIR(place.status.st_mode) ? list_folder : list_file)(&listing, err) < 0 ||
+	    stream_send(stream, MSG_END, NO_PAYLOAD, err) < 0)
+		return -1;
+	AUTO_BUF struct buf done = { 0 };
+	wire_put_u64(&done, listing.total);
+	return stream_send(stream, MSG_DONE, buf_span(&done), err);
+}

@@ -1,0 +1,235 @@
+#include "backends/worker/files/place.h"
+
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <limits.h>
+
+struct walk {
+	const struct view *view;
+	struct place *place; /* its absence and status describe `at` */
+	struct buf at;	     /* the visible path so far; "" is the root */
+	int fd;		     /* O_PATH of `at`, or -1 if that is absent or outside */
+	char *route;	     /* owns `next` */
+	const char *next;    /* what is left to walk */
+	char *last_link;
+	int links;
+};
+
+static void walk_clear(struct walk *walk)
+{
+	buf_clear(&walk->at);
+	fd_drop(&walk->fd);
+	free(walk->route);
+	free(walk->last_link);
+}
+
+/* Looks at `at`: as the entry `name` of the previous stop, or from its mount if that is NULL. */
+static int look(struct walk *walk, const char *name)
+{
+	struct place *place = walk->place;
+	AUTO_FD int parent_fd = fd_take(&walk->fd);
+	const char *inner;
+	int root_fd = view_locate(&inner, walk->view, buf_str(&walk->at));
+	if (root_fd < 0) {
+		place->absence = ENOENT;
+		return 0;
+	}
+	if (!name || !*inner)
+		walk->fd = confine_open(root_fd, inner, O_PATH, 0);
+	else if (parent_fd >= 0)
+		walk->fd = confine_open(parent_fd, name, O_PATH, 0);
+	else
+		return 0;
+	place->absence = walk->fd >= 0 ? 0 : errno == ELOOP ? ENOTDIR : errno;
+	if (walk->fd < 0)
+		return place->absence == ENOENT || place->absence == ENOTDIR ? 0 : -1;
+	return fstat(walk->fd, &place->status);
+}
+
+static int jump(struct walk *walk, const char *visible_path)
+{
+	buf_truncate(&walk->at, 0);
+	buf_add_str(&walk->at, strcmp(visible_path, "/") == 0 ? "" : visible_path);
+	return look(walk, NULL);
+}
+
+static int go_up(struct walk *walk)
+{
+	if (!walk->place->absence && !S_ISDIR(walk->place->status.st_mode)) {
+		errno = ENOTDIR;
+		return -1;
+	}
+	const char *slash = strrchr(buf_str(&walk->at), '/');
+	buf_truncate(&walk->at, slash ? (size_t)(slash - walk->at.data) : 0);
+	return look(walk, NULL);
+}
+
+static int go_down(struct walk *walk, struct span name)
+{
+	if (name.len > NAME_MAX || walk->at.len + name.len + 1 >= PATH_MAX) {
+		errno = ENAMETOOLONG;
+		return -1;
+	}
+	buf_add_char(&walk->at, '/');
+	buf_add(&walk->at, name.data, name.len);
+	return look(walk, path_leaf(walk->at.data));
+}
+
+/* Takes over `route` as what is left to walk: from the root if absolute, else from `base`. */
+static int start_route(struct walk *walk, char *route, const char *base)
+{
+	free(walk->route);
+	walk->next = walk->route = route;
+	if (*route != '/')
+		return jump(walk, base);
+
+	const char *alias, *rest, *meant = view_match_alias(&alias, &rest, walk->view, route);
+	/* An alias such as /workspace/app gives way to a real entry of that name. */
+	if (!meant || (jump(walk, alias) == 0 && !walk->place->absence))
+		return jump(walk, "/");
+	walk->next = rest;
+	return jump(walk, meant);
+}
+
+static int follow_link(struct walk *walk)
+{
+	if (++walk->links > PLACE_MAX_LINKS) {
+		errno = ELOOP;
+		return -1;
+	}
+	AUTO_FREE char *target = file_read_link(walk->fd, "");
+	if (!target)
+		return -1;
+	free(walk->last_link);
+	walk->last_link = xstrdup(buf_str(&walk->at));
+	AUTO_FREE char *folder = path_parent(walk->last_link);
+	return start_route(walk, xasprintf("%s%s", target, walk->next), folder);
+}
+
+static int walk_route(struct walk *walk, enum place_flags flags)
+{
+	struct place *place = walk->place;
+	while (*walk->next) {
+		walk->next += strspn(walk->next, "/");
+		struct span name = { walk->next, strcspn(walk->next, "/") };
+		walk->next += name.len;
+
+		bool up = span_equal(name, span_of(".."));
+		place->names_folder = up || name.len == 0 || span_equal(name, span_of("."));
+		if (place->names_folder) {
+			if (up && go_up(walk) < 0)
+				return -1;
+			continue;
+		}
+		if (go_down(walk, name) < 0)
+			return -1;
+		if (place->absence || !S_ISLNK(place->status.st_mode))
+			continue;
+		if (!*walk->next) {
+			place->is_link = true;
+			if (flags & PLACE_KEEP_LINK)
+				break;
+		}
+		if (follow_link(walk) < 0)
+			return -1;
+	}
+	if (place->names_folder && !place->absence && !S_ISDIR(place->status.st_mode))
+		place->absence = ENOTDIR;
+	return 0;
+}
+
+static int fail_outside(const struct walk *walk, struct err *err)
+{
+	const struct place *place = walk->place;
+	err_set(err, ERR_OUTSIDE, "cannot %s %s: the path leads outside the sandbox%s%s",
+		place->verb, place->given, walk->last_link ? " through the symlink " : "",
+		walk->last_link ? walk->last_link : "");
+	return view_hint_mounts(walk->view, err);
+}
+
+int place_resolve(struct place *place, const struct view *view, const char *verb, const char *path,
+		  enum place_flags flags, struct err *err)
+{
+	place_clear(place);
+	*place = (struct place){ .verb = verb, .given = *path ? path : ".", .root_fd = -1 };
+	if (strlen(path) >= PATH_MAX) {
+		errno = ENAMETOOLONG;
+		return err_sys(err, "cannot %s %.60s...", verb, path);
+	}
+	__attribute__((cleanup(walk_clear))) struct walk walk = { view, place, .fd = -1 };
+	if (start_route(&walk, xstrdup(place->given), view_base(view)) < 0 ||
+	    walk_route(&walk, flags) < 0) {
+		err_sys(err, "cannot %s %.1024s", verb, place->given);
+		return errno == ELOOP ? err_hint(err, "Look for a symlink that leads to itself.") :
+					-1;
+	}
+	place->visible = buf_take(&walk.at);
+	place->root_fd = view_locate(&place->inner, view, place->visible);
+	if (place->root_fd < 0)
+		return fail_outside(&walk, err);
+	if ((flags & PLACE_WRITABLE) && view_check_writable(view, place->visible, err) < 0)
+		return err_wrap(err, "cannot %s %s", verb, place->given);
+	return 0;
+}
+
+void place_clear(struct place *place)
+{
+	free(mem_take(&place->visible));
+}
+
+int place_fail(const struct place *place, struct err *err)
+{
+	/* The resolved path held no symlink a moment ago. */
+	if (errno == ELOOP)
+		return err_set(err, ERR_CONFLICT, "cannot %s %s: the path changed meanwhile",
+			       place->verb, place->given);
+	return err_sys(err, "cannot %s %.1024s", place->verb, place->given);
+}
+
+int place_check_file(const struct place *place, struct err *err)
+{
+	mode_t mode = place->status.st_mode;
+	if (place->absence ? !place->names_folder : S_ISREG(mode))
+		return 0;
+	if (place->absence || S_ISDIR(mode)) {
+		errno = EISDIR;
+		place_fail(place, err);
+		return err_hint(err, "Name a file; `ls` shows what a folder holds.");
+	}
+	const char *type = S_ISFIFO(mode) ? "FIFO" : S_ISSOCK(mode) ? "socket" : "device";
+	err_set(err, ERR_IO, "cannot %s %s: it is a %s, not a regular file", place->verb,
+		place->given, type);
+	return err_hint(err, "Use `exec` to work with it.");
+}
+
+int place_open_file(struct place *place, struct err *err)
+{
+	if (place->absence) {
+		errno = place->absence;
+		return place_fail(place, err);
+	}
+	if (place_check_file(place, err) < 0)
+		return -1;
+	/* The flags and the second check are for a FIFO swapped in since. */
+	AUTO_FD int fd =
+		confine_open(place->root_fd, place->inner, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	if (fd < 0 || fstat(fd, &place->status) < 0)
+		return place_fail(place, err);
+	return place_check_file(place, err) < 0 ? -1 : fd_take(&fd);
+}
+
+char *view_resolve_folder(const struct view *view, const char *path, struct err *err)
+{
+	AUTO_PLACE struct place place = { 0 };
+	if (place_resolve(&place, view, "enter", path, 0, err) < 0)
+		return NULL;
+	if (!place.absence && S_ISDIR(place.status.st_mode))
+		return mem_take(&place.visible);
+	errno = place.absence ? place.absence : ENOTDIR;
+	place_fail(&place, err);
+	return NULL;
+}

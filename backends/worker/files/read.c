@@ -1,0 +1,146 @@
+/* OP_READ and OP_LOAD. A file is read up to the size it had when opened, so a growing one ends. */
+#include "backends/protocol.h"
+#include "backends/worker/files/files.h"
+#include "backends/worker/files/place.h"
+#include "base/fd.h"
+
+#include <inttypes.h>
+
+struct reader {
+	const struct place *place;
+	struct stream *stream;
+	int fd;
+	uint64_t offset, size;
+};
+
+static uint64_t smaller(uint64_t a, uint64_t b)
+{
+	return a < b ? a : b;
+}
+
+/* The length of the first *lines lines of a block, or of all of it; counts them off. */
+static size_t take_lines(uint64_t *lines, const char *block, size_t len)
+{
+	size_t taken = 0;
+	for (; *lines > 0; --*lines) {
+		const char *end = memchr(block + taken, '\n', len - taken);
+		if (!end)
+			return len;
+		taken = (size_t)(end - block) + 1;
+	}
+	return taken;
+}
+
+/* Moves on by so many lines or bytes, whichever is less, sending them if asked. */
+static int advance(struct reader *reader, uint64_t lines, uint64_t bytes, bool send,
+		   struct err *err)
+{
+	uint64_t end = reader->offset + smaller(bytes, reader->size - reader->offset);
+	AUTO_FREE char *block = xmalloc(smaller(STREAM_CHUNK, end - reader->offset) + 1);
+	while (lines > 0 && reader->offset < end) {
+		if (stream_cancelled(reader->stream))
+			return err_set(err, ERR_CANCELLED, "reading %s was cancelled",
+				       reader->place->given);
+		ssize_t got = pread(reader->fd, block, smaller(STREAM_CHUNK, end - reader->offset),
+				    (off_t)reader->offset);
+		if (got < 0 && errno == EINTR)
+			continue;
+		if (got < 0)
+			return place_fail(reader->place, err);
+		if (got == 0) {
+			reader->size = reader->offset;
+			break;
+		}
+		struct span part = { block, (size_t)got };
+		if (lines != UINT64_MAX)
+			part.len = take_lines(&lines, block, part.len);
+		if (send && stream_send(reader->stream, MSG_DATA, part, err) < 0)
+			return -1;
+		reader->offset += part.len;
+	}
+	return send ? stream_send(reader->stream, MSG_END, NO_PAYLOAD, err) : 0;
+}
+
+int files_read(const struct view *view, struct stream *stream, struct wire *request,
+	       struct err *err)
+{
+	const char *path = wire_str(request);
+	uint64_t skipped_lines = wire_u64(request), skipped_bytes = wire_u64(request);
+	uint64_t most_lines = wire_u64(request), most_bytes = wire_u64(request);
+	AUTO_PLACE struct place place = { 0 };
+	if (wire_finish(request, "read request", err) < 0 ||
+	    place_resolve(&place, view, "read", path, 0, err) < 0)
+		return -1;
+	AUTO_FD int fd = place_open_file(&place, err);
+	struct reader reader = { &place, stream, fd, .size = (uint64_t)place.status.st_size };
+	if (fd < 0 || advance(&reader, skipped_lines, UINT64_MAX, false, err) < 0)
+		return -1;
+	reader.offset += smaller(skipped_bytes, reader.size - reader.offset);
+	uint64_t start = reader.offset;
+	if (advance(&reader, most_lines, most_bytes, true, err) < 0)
+		return -1;
+
+	AUTO_BUF struct buf done = { 0 };
+	wire_put_u64(&done, reader.size);
+	wire_put_u64(&done, start);
+	wire_put_u8(&done, reader.offset < reader.size);
+	return stream_send(stream, MSG_DONE, buf_span(&done), err);
+}
+
+struct load {
+	const struct view *view;
+	struct stream *stream;
+	uint64_t most_bytes, loaded_bytes;
+};
+
+static int announce_file(struct stream *stream, const struct place *place, struct err *err)
+{
+	AUTO_BUF struct buf file = { 0 };
+	wire_put_str(&file, place->visible);
+	wire_put_u8(&file, !place->absence);
+	wire_put_u32(&file, place->absence ? 0 : place->status.st_mode & 0777);
+	wire_put_u8(&file, place->is_link);
+	return stream_send(stream, MSG_FILE, buf_span(&file), err);
+}
+
+static int load_file(struct load *load, const char *path, struct err *err)
+{
+	AUTO_PLACE struct place place = { 0 };
+	if (place_resolve(&place, load->view, "change", path, PLACE_WRITABLE, err) < 0 ||
+	    place_check_file(&place, err) < 0)
+		return -1;
+	if (place.absence)
+		return announce_file(load->stream, &place, err);
+
+	AUTO_FD int fd = place_open_file(&place, err);
+	if (fd < 0)
+		return -1;
+	struct reader reader = { &place, load->stream, fd, .size = (uint64_t)place.status.st_size };
+	if (reader.size > load->most_bytes - load->loaded_bytes) {
+		err_set(err, ERR_LIMIT,
+			"cannot change %s: the files of one call may hold %" PRIu64 " bytes in all",
+			path, load->most_bytes);
+		return err_hint(err, "Change fewer files at once, or use `write` or `exec`.");
+	}
+	load->loaded_bytes += reader.size;
+	if (announce_file(load->stream, &place, err) < 0)
+		return -1;
+	return advance(&reader, UINT64_MAX, UINT64_MAX, true, err);
+}
+
+int files_load(const struct view *view, struct stream *stream, struct wire *request,
+	       struct err *err)
+{
+	AUTO_STRV struct strv paths = { 0 };
+	wire_strv(request, &paths);
+	struct load load = { view, stream, .most_bytes = wire_u64(request) };
+	if (wire_finish(request, "load request", err) < 0)
+		return -1;
+	if (paths.count > FILES_MAX_CHANGES)
+		return err_set(err, ERR_LIMIT, "one call may change at most %d files",
+			       FILES_MAX_CHANGES);
+	for (size_t i = 0; i < paths.count; i++)
+		if (load_file(&load, paths.items[i], err) < 0)
+			return -1;
+	return stream_send(stream, MSG_DONE, NO_PAYLOAD, err);
+}

@@ -1,0 +1,170 @@
+#include "backends/worker/files/view.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+
+#include <strings.h>
+
+struct mount {
+	char *path, *config_key;
+	int fd;
+	bool read_only;
+};
+
+struct alias {
+	char *other_path, *visible_path;
+};
+
+struct protection {
+	char *path, *config_key;
+};
+
+struct view {
+	struct mount *mounts;
+	struct alias *aliases;
+	struct protection *protections;
+	size_t mount_count, alias_count, protection_count;
+};
+
+struct view *view_new(void)
+{
+	return xcalloc(1, sizeof(struct view));
+}
+
+void view_free(struct view *view)
+{
+	if (!view)
+		return;
+	for (size_t i = 0; i < view->mount_count; i++) {
+		free(view->mounts[i].path);
+		free(view->mounts[i].config_key);
+		fd_drop(&view->mounts[i].fd);
+	}
+	for (size_t i = 0; i < view->alias_count; i++) {
+		free(view->aliases[i].other_path);
+		free(view->aliases[i].visible_path);
+	}
+	for (size_t i = 0; i < view->protection_count; i++) {
+		free(view->protections[i].path);
+		free(view->protections[i].config_key);
+	}
+	free(view->mounts);
+	free(view->aliases);
+	free(view->protections);
+	free(view);
+}
+
+void view_add_mount(struct view *view, const char *visible_path, int fd, bool read_only,
+		    const char *config_key)
+{
+	*ARRAY_PUSH(view->mounts, view->mount_count) = (struct mount){
+		.path = path_normalize(visible_path),
+		.config_key = xstrdup(config_key ? config_key : ""),
+		.fd = fd,
+		.read_only = read_only,
+	};
+}
+
+void view_add_alias(struct view *view, const char *other_path, const char *visible_path)
+{
+	if (other_path && *other_path == '/')
+		*ARRAY_PUSH(view->aliases, view->alias_count) =
+			(struct alias){ path_normalize(other_path), path_normalize(visible_path) };
+}
+
+void view_protect(struct view *view, const char *visible_path, const char *config_key)
+{
+	*ARRAY_PUSH(view->protections, view->protection_count) =
+		(struct protection){ path_normalize(visible_path), xstrdup(config_key) };
+}
+
+const char *view_base(const struct view *view)
+{
+	return view->mount_count > 0 ? view->mounts[0].path : "/";
+}
+
+static const struct mount *find_mount(const struct view *view, const char *visible_path)
+{
+	const struct mount *best = NULL;
+	for (size_t i = 0; i < view->mount_count; i++) {
+		const struct mount *mount = &view->mounts[i];
+		if (path_below(visible_path, mount->path) &&
+		    (!best || strlen(mount->path) >= strlen(best->path)))
+			best = mount;
+	}
+	return best;
+}
+
+int view_locate(const char **inner, const struct view *view, const char *visible_path)
+{
+	const struct mount *mount = find_mount(view, visible_path);
+	*inner = mount ? path_below(visible_path, mount->path) : "";
+	return mount ? mount->fd : -1;
+}
+
+/* As path_below(), for a path that may hold "." and doubled slashes. The rest keeps its slash. */
+static const char *after_prefix(const char *path, const char *prefix)
+{
+	for (size_t len; *prefix == '/' && prefix[1]; prefix += len, path += len) {
+		while (text_starts_with(path, "//") || text_starts_with(path, "/./"))
+			path += path[1] == '/' ? 1 : 2;
+		len = 1 + strcspn(prefix + 1, "/");
+		if (strncmp(path, prefix, len) != 0 || (path[len] && path[len] != '/'))
+			return NULL;
+	}
+	return path;
+}
+
+const char *view_match_alias(const char **alias, const char **rest, const struct view *view,
+			     const char *path)
+{
+	const char *longest = NULL, *visible_path = NULL;
+	for (size_t i = 0; i < view->mount_count; i++) {
+		const char *after = after_prefix(path, view->mounts[i].path);
+		if (after && (!longest || after > longest))
+			longest = after;
+	}
+	for (size_t i = 0; i < view->alias_count; i++) {
+		const char *after = after_prefix(path, view->aliases[i].other_path);
+		if (after && (!longest || after > longest)) {
+			*rest = longest = after;
+			*alias = view->aliases[i].other_path;
+			visible_path = view->aliases[i].visible_path;
+		}
+	}
+	return visible_path;
+}
+
+static int refuse(const char *subtree, const char *state, const char *config_key, struct err *err)
+{
+	err_set(err, ERR_DENIED, "%s is %s", subtree, state);
+	if (*config_key)
+		err_hint(err, "The setting %s decides this; `sandbox explain` shows its value.",
+			 config_key);
+	return err_key(err, "%s", config_key);
+}
+
+int view_check_writable(const struct view *view, const char *visible_path, struct err *err)
+{
+	const struct mount *mount = find_mount(view, visible_path);
+	if (mount && mount->read_only)
+		return refuse(mount->path, "read-only", mount->config_key, err);
+	for (size_t i = 0; i < view->protection_count; i++) {
+		const struct protection *protection = &view->protections[i];
+		size_t len = strlen(protection->path);
+		if (strncasecmp(visible_path, protection->path, len) == 0 &&
+		    (!visible_path[len] || visible_path[len] == '/'))
+			return refuse(protection->path, "protected", protection->config_key, err);
+	}
+	return 0;
+}
+
+int view_hint_mounts(const struct view *view, struct err *err)
+{
+	AUTO_BUF struct buf names = { 0 };
+	for (size_t i = 0; i < view->mount_count; i++)
+		buf_printf(&names, "%s%s", i ? " or " : "", view->mounts[i].path);
+	return err_hint(err, "Use a path inside %s; a relative one starts at %s.", buf_str(&names),
+			view_base(view));
+}
