@@ -107,6 +107,11 @@ UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(call sources_in,tests/unit/*))
 $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $$(call archives_of,$$(uses_$$(*D)))
 	$(call link,$(DAEMON_LIBS) $(call libs_of,cmocka))
 
+# The worker has no archive, so the tests of its file tools name their objects.
+$(filter $(BUILD)/tests/unit/backends/view%,$(UNIT_TESTS)): $(BUILD)/%: $(BUILD)/obj/%.o \
+		$(call objects_of,$(call sources_in,backends/worker/files)) $(call archives_of,sync base)
+	$(call link,$(call libs_of,libcrypto cmocka))
+
 clean: ## remove what was built
 	rm -rf $(BUILD)
 
