@@ -128,7 +128,8 @@ class Broker:
         self.account.adopt(self.dir)
 
     def environment(self, changes: Mapping[str, str | None] | None = None) -> dict[str, str]:
-        merged = {**self.env, **(changes or {})}
+        merged: dict[str, str | None] = dict(self.env)
+        merged.update(changes or {})
         return {name: value for name, value in merged.items() if value is not None}
 
     def popen(
@@ -139,16 +140,17 @@ class Broker:
     ) -> subprocess.Popen[bytes]:
         """Start the CLI, by default in the workspace, with no stdin and its output piped."""
         self.adopt()
-        defaults = {
+        options = {
             "cwd": self.workspace if self.workspace.is_dir() else self.dir,
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
             "start_new_session": True,
             **self.account.popen_args(),
+            **options,
         }
         argv = [self.lab.program, *args]
-        process = subprocess.Popen(argv, env=self.environment(env), **{**defaults, **options})
+        process = subprocess.Popen(argv, env=self.environment(env), **options)
         self._processes.append(process)
         return process
 
@@ -242,8 +244,8 @@ class Broker:
         """A connection through `sandbox serve --stdio`."""
         ours, theirs = socket.socketpair()
         with theirs:
-            streams = {"stdin": theirs, "stdout": theirs, "stderr": None}
-            process = self.popen("serve", "--stdio", *flags, **{**streams, **options})
+            options = {"stdin": theirs, "stdout": theirs, "stderr": None, **options}
+            process = self.popen("serve", "--stdio", *flags, **options)
         self._connections.append(Api(ours, self.adopt, process))
         return self._connections[-1]
 

@@ -16,7 +16,9 @@ def _check(status: int, what: str) -> None:
         raise OSError(code, os.strerror(code), what)
 
 
-def _mount(source: Path | str, target: Path | str, flags: int, kind: str = "", data: str = "") -> None:
+def _mount(
+    source: Path | str, target: Path | str, flags: int, kind: str = "", data: str = ""
+) -> None:
     paths = os.fsencode(source), os.fsencode(target)
     _check(_libc.mount(*paths, kind.encode(), ctypes.c_ulong(flags), data.encode()), str(target))
 

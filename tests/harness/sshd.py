@@ -153,7 +153,7 @@ class Sshd:
                 stdout=log,
                 stderr=log,
                 cwd=self.dir,
-                env={},
+                env={"PATH": SYSTEM_PATH},
                 preexec_fn=self._enter_namespace if self.lab.can_mount else None,
             )
         wait_for(

@@ -1,0 +1,95 @@
+#!/bin/bash
+# Installs the Debian packages of the named sets that this machine lacks.
+# Usage: deps.sh [--missing] SET...    (--missing only prints them)
+set -euo pipefail
+
+# A package counts as present if its probe passes, however it was installed.
+readonly PACKAGES="
+build make                 command make
+build gcc                  command ${CC:-cc}
+build libc6-dev            file    /usr/include/stdio.h
+build pkg-config           command pkg-config
+build musl-tools           command ${WORKER_CC:-musl-gcc}
+build libssh-dev           library libssh
+build libgit2-dev          library libgit2
+build libjansson-dev       library jansson
+build libyaml-dev          library yaml-0.1
+build libssl-dev           library libcrypto
+build libsqlite3-dev       library sqlite3
+build libzstd-dev          library libzstd
+build libxxhash-dev        library libxxhash
+build libutf8proc-dev      library libutf8proc
+sshd  openssh-server       file    /usr/sbin/sshd
+sshd  openssh-client       command ssh-keygen
+sshd  python3              file    /usr/bin/python3
+sshd  bubblewrap           command bwrap
+test  libcmocka-dev        library cmocka
+test  python3-pytest       module  pytest
+test  python3-pytest-xdist module  xdist
+test  busybox              command busybox
+test  fish                 command fish
+test  tcsh                 command tcsh
+test  git                  command git
+lint  libcmocka-dev        library cmocka
+lint  clang-format         command clang-format
+lint  clang-tidy           command clang-tidy
+lint  shellcheck           command shellcheck
+lint  mypy                 module  mypy
+flake8 flake8              module  flake8
+"
+
+present() {
+	case $1 in
+	command) command -v "${2%% *}" ;;
+	file) test -e "$2" ;;
+	library) pkg-config --exists "$2" ;;
+	module) test -d "/usr/lib/python3/dist-packages/$2" ;;
+	esac >/dev/null 2>&1
+}
+
+missing_from() {
+	local set package probe subject
+	while read -r set package probe subject; do
+		if [[ -n $set && " $* " == *" $set "* ]] && ! present "$probe" "$subject"; then
+			echo "$package"
+		fi
+	done <<<"$PACKAGES" | sort -u
+}
+
+fail() {
+	printf '%s\n' "$@" >&2
+	exit 1
+}
+
+as_root() {
+	if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+install_packages() {
+	command -v apt-get >/dev/null ||
+		fail "These Debian packages are missing: $*" "Install this system's equivalents."
+	((EUID == 0)) || command -v sudo >/dev/null ||
+		fail "These packages are missing, and there is no sudo: $*" \
+			"As root, run: apt-get install $*"
+	echo "Installing: $*"
+	if [[ " $* " == *" openssh-server "* ]]; then
+		# The tests start their own servers. Installing one must not open this machine to logins.
+		echo "The system's sshd stays off. To use it, remove /etc/ssh/sshd_not_to_be_run."
+		as_root mkdir -p /etc/ssh
+		as_root touch /etc/ssh/sshd_not_to_be_run
+	fi
+	as_root apt-get update -qq || echo "Some package lists are stale; trying with them." >&2
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+		-o DPkg::Lock::Timeout=120 -o Dpkg::Use-Pty=0 "$@" >/dev/null
+}
+
+action=install_packages
+if [[ ${1:-} == --missing ]]; then
+	action="echo"
+	shift
+fi
+for set in "$@"; do
+	[[ $PACKAGES == *$'\n'"$set "* ]] || fail "There is no set '$set'." "Use build, sshd, test or lint."
+done
+mapfile -t missing < <(missing_from "$@")
+((${#missing[@]} == 0)) || "$action" "${missing[@]}"

@@ -1,0 +1,111 @@
+#!/bin/bash
+# Usage: lint.sh check | format    (from the repository's root; see `make lint`)
+set -uo pipefail
+
+BUILD=${BUILD:-build}
+JOBS=${JOBS:-$(nproc)}
+
+# Each layer, then the others that it may include.
+readonly LAYERS=(
+	"base"
+	"config base"
+	"secrets base config"
+	"sync base"
+	"backends base config secrets sync"
+	"broker base config secrets sync backends"
+)
+
+sources() {
+	find base config secrets sync backends broker tests examples \
+		-name node_modules -prune -o -type f \( "$@" \) -print | sort
+}
+
+mapfile -t c_files < <(sources -name '*.[ch]')
+mapfile -t python_files < <(sources -name '*.py')
+
+# Debian 12 has no ruff.
+find_ruff() {
+	local prefix
+	prefix=$(realpath -m "$BUILD/ruff")
+	command -v ruff && return
+	if [[ ! -x $prefix/bin/ruff ]] && command -v micromamba >/dev/null; then
+		echo "Installing ruff from conda-forge in $prefix" >&2
+		micromamba create -q -y -p "$prefix" -c conda-forge ruff >&2
+	fi
+	command -v "$prefix/bin/ruff"
+}
+
+check_c_format() {
+	clang-format --dry-run --Werror "${c_files[@]}"
+}
+
+# Largest first, so that no long file is left running alone at the end.
+check_c_analysis() {
+	sources -name '*.c' | xargs ls -S |
+		xargs -P "$JOBS" -I{} clang-tidy --quiet {} -- \
+			-std=gnu11 -D_GNU_SOURCE -I. -DSANDBOX_VERSION='"0"' -fno-caret-diagnostics
+}
+
+check_layering() {
+	local row status=0
+	for row in "${LAYERS[@]}"; do
+		if grep -rnE --include='*.[ch]' '^\s*#\s*include\s*"' "${row%% *}" |
+			grep -vE "include\s*\"(${row// /|})(/[A-Za-z0-9_-]+)+\.[a-z]+\""; then
+			echo "${row%% *}/ may include only these, by their path from the root: $row"
+			status=1
+		fi
+	done
+	return $status
+}
+
+check_python_style() {
+	local ruff
+	if ruff=$(find_ruff); then
+		"$ruff" check --quiet --no-cache "${python_files[@]}" &&
+			"$ruff" format --quiet --no-cache --diff "${python_files[@]}"
+	else
+		echo "ruff is not available: using flake8, and leaving Python's format unchecked."
+		bash tests/deps.sh flake8 &&
+			/usr/bin/python3 -m flake8 --max-line-length 100 --extend-ignore E203 "${python_files[@]}"
+	fi
+}
+
+check_python_types() {
+	sources -name '*.py' ! -name 'test_*' ! -path 'tests/e2e/*' |
+		xargs /usr/bin/python3 -m mypy --no-error-summary --cache-dir "$BUILD/mypy"
+}
+
+check_shell() {
+	sources -name '*.sh' | xargs shellcheck .ci/run
+}
+
+check() {
+	local name failed=()
+	for name in c_format layering python_style python_types shell c_analysis; do
+		echo "LINT $name"
+		"check_$name" || failed+=("$name")
+	done
+	((${#failed[@]} == 0)) && return
+	echo "Lint failed: ${failed[*]}" >&2
+	return 1
+}
+
+format() {
+	local ruff
+	clang-format -i "${c_files[@]}" || return
+	if ruff=$(find_ruff); then
+		"$ruff" check --quiet --no-cache --select I --fix "${python_files[@]}" &&
+			"$ruff" format --quiet --no-cache "${python_files[@]}"
+	else
+		echo "ruff is not available: Python is left as it is."
+	fi
+}
+
+case ${1:-} in
+check) check ;;
+format) format ;;
+*)
+	echo "Usage: $0 check | format" >&2
+	exit 2
+	;;
+esac

@@ -1,0 +1,50 @@
+# The targets that check and show the product. Each installs what it needs first.
+
+# Debian's Python, which sees Debian's pytest whatever else is on PATH.
+PYTHON ?= /usr/bin/python3
+JOBS ?= $(shell nproc)
+run_python = SANDBOX_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -B
+# A second make, because this one may have started before the compiler was installed.
+SUBMAKE_FLAGS = --no-print-directory --silent $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+
+ifeq ($(filter-out all,$(MAKECMDGOALS)),)
+MISSING := $(shell CC='$(CC)' WORKER_CC='$(WORKER_CC)' bash tests/deps.sh --missing build)
+$(if $(MISSING),$(error the build needs $(MISSING). Run `make deps` to install what is missing))
+endif
+
+.PHONY: deps unit-tests test test-asan lint format demo bench help
+
+DEPS ?= build
+deps: ## install the Debian packages for building (DEPS="build sshd test lint" for all)
+	@bash tests/deps.sh $(DEPS)
+
+unit-tests: $(UNIT_TESTS)
+
+test: ## run the unit and end-to-end tests
+	@bash tests/deps.sh build sshd test
+	@$(MAKE) $(SUBMAKE_FLAGS) all unit-tests
+	@$(run_python) tests/run.py --jobs $(JOBS) $(UNIT_TESTS)
+
+test-asan: ## the same under AddressSanitizer and UBSan
+	@$(MAKE) --no-print-directory SANITIZE=1 BUILD=$(BUILD)/asan test
+
+lint: ## check format, static analysis, types and layering
+	@bash tests/deps.sh build lint
+	@BUILD=$(BUILD) JOBS=$(JOBS) bash tests/lint.sh check
+
+format: ## format the C and Python sources
+	@bash tests/deps.sh lint
+	@BUILD=$(BUILD) bash tests/lint.sh format
+
+demo: ## fix a small project in a sandbox on a throwaway sshd
+	@bash tests/deps.sh build sshd
+	@$(MAKE) $(SUBMAKE_FLAGS) all
+	@$(run_python) examples/demo.py
+
+bench: ## measure speed against the targets (BENCH=NAME for one file of tests/bench)
+	@bash tests/deps.sh build sshd
+	@$(MAKE) $(SUBMAKE_FLAGS) all
+	@$(run_python) -m bench $(BENCH)
+
+help: ## list these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(filter-out %.d,$(MAKEFILE_LIST)) | expand -t 12
