@@ -38,27 +38,27 @@ static void commit_clear(struct commit *commit)
 	free(commit->changes);
 }
 
-static int resolve_change(struct place *place, const struct commit *commit,
+static int resolve_change(struct location *location, const struct commit *commit,
 			  const struct change *change, struct err *err)
 {
 	bool removes = change->action == CHANGE_REMOVE;
-	if (place_resolve(place, commit->view, removes ? "remove" : "write", change->path,
-			  PLACE_WRITABLE | (removes ? PLACE_KEEP_LINK : 0), err) < 0)
+	if (location_resolve(location, commit->view, removes ? "remove" : "write", change->path,
+			     LOCATION_WRITABLE | (removes ? LOCATION_KEEP_LINK : 0), err) < 0)
 		return -1;
-	bool removable = removes && !place->absence && !S_ISDIR(place->status.st_mode);
-	return removable ? 0 : place_check_file(place, err);
+	bool removable = removes && !location->absence && !S_ISDIR(location->status.st_mode);
+	return removable ? 0 : location_check_file(location, err);
 }
 
-static int receive_content(struct stream *stream, struct draft *draft, const struct place *place,
-			   struct err *err)
+static int receive_content(struct stream *stream, struct draft *draft,
+			   const struct location *location, struct err *err)
 {
 	for (struct message message; stream_receive(&message, stream, err) == 0;) {
 		if (message.type == MSG_END)
-			return draft_seal(draft) < 0 ? place_fail(place, err) : 0;
+			return draft_seal(draft) < 0 ? location_fail(location, err) : 0;
 		if (message.type != MSG_DATA)
 			return stream_unexpected(&message, err);
 		if (fd_write_all(draft->fd, message.payload.data, message.payload.len) < 0)
-			return place_fail(place, err);
+			return location_fail(location, err);
 	}
 	return -1;
 }
@@ -77,17 +77,18 @@ static int receive_change(struct commit *commit, struct wire *wire, struct err *
 	mode_t new_mode = wire_u32(wire);
 	wire->bad = wire->bad || change->action > CHANGE_REMOVE || change->guard > GUARD_DIGEST;
 
-	AUTO_PLACE struct place place = { 0 };
+	AUTO_LOCATION struct location location = { 0 };
 	if (wire_finish(wire, "file change", err) < 0 ||
-	    resolve_change(&place, commit, change, err) < 0)
+	    resolve_change(&location, commit, change, err) < 0)
 		return -1;
 	if (change->action == CHANGE_REMOVE)
 		return 0;
-	if (!place.absence)
-		change->inherited = place.status;
-	if (draft_open(&change->draft, &place, new_mode, commit->count > MAX_NAMELESS_DRAFTS) < 0)
-		return place_fail(&place, err);
-	return receive_content(commit->stream, &change->draft, &place, err);
+	if (!location.absence)
+		change->inherited = location.status;
+	if (draft_open(&change->draft, &location, new_mode, commit->count > MAX_NAMELESS_DRAFTS) <
+	    0)
+		return location_fail(&location, err);
+	return receive_content(commit->stream, &change->draft, &location, err);
 }
 
 static int receive_changes(struct commit *commit, struct err *err)
@@ -120,25 +121,25 @@ static bool is_removed(const struct commit *commit, const char *path)
 /* A guard is about what OP_LOAD gave, so it follows a final symlink even for a removal. */
 static int check_guard(const struct commit *commit, const struct change *change, struct err *err)
 {
-	AUTO_PLACE struct place place = { 0 };
+	AUTO_LOCATION struct location location = { 0 };
 	if (change->guard == GUARD_NONE)
 		return 0;
-	if (place_resolve(&place, commit->view, "change", change->path, 0, err) < 0)
+	if (location_resolve(&location, commit->view, "change", change->path, 0, err) < 0)
 		return -1;
 	if (change->guard == GUARD_ABSENT) {
-		bool holds = place.absence ||
+		bool holds = location.absence ||
 			     (change->action == CHANGE_WRITE && is_removed(commit, change->path));
 		return holds ? 0 : conflict(change, "created", err);
 	}
-	if (place.absence)
+	if (location.absence)
 		return conflict(change, "removed", err);
 
 	struct digest digest;
-	AUTO_FD int fd = place_open_file(&place, err);
+	AUTO_FD int fd = location_open_file(&location, err);
 	if (fd < 0)
 		return -1;
 	if (digest_of_fd(&digest, NULL, fd) < 0)
-		return place_fail(&place, err);
+		return location_fail(&location, err);
 	return digest_equal(&digest, &change->digest) ? 0 : conflict(change, "changed", err);
 }
 
@@ -151,18 +152,20 @@ static bool same_access(const struct stat *a, const struct stat *b)
 static int apply_change(struct commit *commit, struct journal *journal, struct change *change,
 			struct err *err)
 {
-	AUTO_PLACE struct place place = { 0 };
-	if (resolve_change(&place, commit, change, err) < 0)
+	AUTO_LOCATION struct location location = { 0 };
+	if (resolve_change(&location, commit, change, err) < 0)
 		return -1;
 	if (change->action == CHANGE_REMOVE)
-		return journal_remove(journal, &place) < 0 ? place_fail(&place, err) : 0;
+		return journal_remove(journal, &location) < 0 ? location_fail(&location, err) : 0;
 
-	if (!place.absence && !same_access(&place.status, &change->inherited) &&
-	    draft_inherit(&change->draft, &place.status) < 0)
-		return place_fail(&place, err);
-	int created = journal_write(journal, &place, &change->draft, change->guard == GUARD_ABSENT);
+	if (!location.absence && !same_access(&location.status, &change->inherited) &&
+	    draft_inherit(&change->draft, &location.status) < 0)
+		return location_fail(&location, err);
+	int created =
+		journal_write(journal, &location, &change->draft, change->guard == GUARD_ABSENT);
 	if (created < 0)
-		return errno == EEXIST ? conflict(change, "created", err) : place_fail(&place, err);
+		return errno == EEXIST ? conflict(change, "created", err) :
+					 location_fail(&location, err);
 	commit->created += (uint32_t)created;
 	return 0;
 }

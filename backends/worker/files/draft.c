@@ -24,7 +24,7 @@ static int open_folder(const struct draft *draft)
 	return confine_open(draft->root_fd, draft->folder, O_PATH | O_DIRECTORY, 0);
 }
 
-int draft_open(struct draft *draft, const struct place *target, mode_t new_mode, bool named)
+int draft_open(struct draft *draft, const struct location *target, mode_t new_mode, bool named)
 {
 	draft->root_fd = target->root_fd;
 	AUTO_FD int dir_fd = open_nearest_folder(draft, target->inner);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "backends/worker/files/place.h"
+#include "backends/worker/files/location.h"
 #include "base/file.h"
 
 struct draft {
@@ -21,7 +21,7 @@ struct draft {
  * Opens `fd` for the content. A nameless draft keeps its descriptor to the end, so a caller with
  * many asks for names. new_mode is for a target that does not exist; 0 is 0644 less the umask.
  */
-int draft_open(struct draft *draft, const struct place *target, mode_t new_mode, bool named);
+int draft_open(struct draft *draft, const struct location *target, mode_t new_mode, bool named);
 /* Makes the content durable. */
 int draft_seal(struct draft *draft);
 /* Takes on the mode and, where allowed, the owner of the file that the draft will replace. */

@@ -37,42 +37,42 @@ static int open_step_folder(const struct step *step)
 }
 
 /* Only files are set aside; a folder can have taken one's place since it was looked at. */
-static int record_aside(struct journal *journal, const struct place *place, int dir_fd,
+static int record_aside(struct journal *journal, const struct location *location, int dir_fd,
 			const char *aside)
 {
-	record(journal, SET_ASIDE, place->root_fd, place->inner, dir_fd, aside);
+	record(journal, SET_ASIDE, location->root_fd, location->inner, dir_fd, aside);
 	struct stat status;
 	if (fstatat(dir_fd, aside, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode))
 		return 0;
-	unlinkat(dir_fd, path_leaf(place->inner), 0);
+	unlinkat(dir_fd, path_leaf(location->inner), 0);
 	errno = EISDIR;
 	return -1;
 }
 
-int journal_remove(struct journal *journal, const struct place *place)
+int journal_remove(struct journal *journal, const struct location *location)
 {
 	char aside[FILE_TEMP_NAME_SIZE];
 	file_temp_name(aside);
-	AUTO_FD int dir_fd = confine_open_parent(place->root_fd, place->inner);
-	if (dir_fd < 0 || renameat(dir_fd, path_leaf(place->inner), dir_fd, aside) < 0)
+	AUTO_FD int dir_fd = confine_open_parent(location->root_fd, location->inner);
+	if (dir_fd < 0 || renameat(dir_fd, path_leaf(location->inner), dir_fd, aside) < 0)
 		return -1;
-	return record_aside(journal, place, dir_fd, aside);
+	return record_aside(journal, location, dir_fd, aside);
 }
 
-/* As confine_make_dirs() for the folder that holds a place, but recording each one made. */
-static int make_parents(struct journal *journal, const struct place *place)
+/* As confine_make_dirs() for the folder that holds a location, but recording each one made. */
+static int make_parents(struct journal *journal, const struct location *location)
 {
-	AUTO_FD int dir_fd = confine_open_parent(place->root_fd, place->inner);
+	AUTO_FD int dir_fd = confine_open_parent(location->root_fd, location->inner);
 	if (dir_fd >= 0 || errno != ENOENT)
 		return fd_take(&dir_fd);
 
-	AUTO_FREE char *path = xstrdup(place->inner);
-	dir_fd = confine_open(place->root_fd, "", O_PATH | O_DIRECTORY, 0);
+	AUTO_FREE char *path = xstrdup(location->inner);
+	dir_fd = confine_open(location->root_fd, "", O_PATH | O_DIRECTORY, 0);
 	for (char *name = path, *end; dir_fd >= 0 && (end = strchr(name, '/')); name = end + 1) {
 		AUTO_FD int parent_fd = fd_take(&dir_fd);
 		*end = '\0';
 		if (mkdirat(parent_fd, name, 0755) == 0)
-			record(journal, MADE_FOLDER, place->root_fd, path, parent_fd, NULL);
+			record(journal, MADE_FOLDER, location->root_fd, path, parent_fd, NULL);
 		else if (errno != EEXIST)
 			return -1;
 		dir_fd = confine_open(parent_fd, name, O_PATH | O_DIRECTORY, 0);
@@ -112,22 +112,22 @@ static int swap_in(int dir_fd, char temp[FILE_TEMP_NAME_SIZE], const char *name)
 	return -1;
 }
 
-int journal_write(struct journal *journal, const struct place *place, struct draft *draft,
+int journal_write(struct journal *journal, const struct location *location, struct draft *draft,
 		  bool exclusive)
 {
 	char temp[FILE_TEMP_NAME_SIZE];
 	file_temp_name(temp);
-	AUTO_FD int dir_fd = make_parents(journal, place);
+	AUTO_FD int dir_fd = make_parents(journal, location);
 	if (dir_fd < 0 || draft_hand_over(draft, dir_fd, temp) < 0)
 		return -1;
 
-	const char *name = path_leaf(place->inner);
+	const char *name = path_leaf(location->inner);
 	if (file_rename_new(dir_fd, temp, dir_fd, name) == 0) {
-		record(journal, MADE_FILE, place->root_fd, place->inner, dir_fd, NULL);
+		record(journal, MADE_FILE, location->root_fd, location->inner, dir_fd, NULL);
 		return 1;
 	}
 	if (errno == EEXIST && !exclusive && swap_in(dir_fd, temp, name) == 0)
-		return record_aside(journal, place, dir_fd, temp);
+		return record_aside(journal, location, dir_fd, temp);
 	remove_temp(dir_fd, temp);
 	return -1;
 }

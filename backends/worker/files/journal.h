@@ -12,12 +12,12 @@ struct journal {
 	size_t count;
 };
 
-int journal_remove(struct journal *journal, const struct place *place);
+int journal_remove(struct journal *journal, const struct location *location);
 /*
- * Puts a draft at a place, making missing parents. Returns 1 if the file is new and 0 if it
+ * Puts a draft at a location, making missing parents. Returns 1 if the file is new and 0 if it
  * replaced one, which with `exclusive` is EEXIST.
  */
-int journal_write(struct journal *journal, const struct place *place, struct draft *draft,
+int journal_write(struct journal *journal, const struct location *location, struct draft *draft,
 		  bool exclusive);
 /* Makes every step durable. */
 int journal_sync(const struct journal *journal);

@@ -1,7 +1,7 @@
 /* OP_LIST. */
 #include "backends/protocol.h"
 #include "backends/worker/files/files.h"
-#include "backends/worker/files/place.h"
+#include "backends/worker/files/location.h"
 #include "base/confine.h"
 #include "base/dir.h"
 #include "base/fd.h"
@@ -12,7 +12,7 @@
 #include <fcntl.h>
 
 struct listing {
-	const struct place *place;
+	const struct location *location;
 	struct stream *stream;
 	uint64_t most, total;
 };
@@ -36,7 +36,7 @@ static int list_entry(struct listing *listing, int dir_fd, const char *name, str
 	if (listing->total < listing->most) {
 		struct stat status;
 		if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-			return errno == ENOENT ? 0 : place_fail(listing->place, err);
+			return errno == ENOENT ? 0 : location_fail(listing->location, err);
 		AUTO_FREE char *target =
 			S_ISLNK(status.st_mode) ? file_read_link(dir_fd, name) : NULL;
 		if (send_entry(listing->stream, name, &status, target, err) < 0)
@@ -48,11 +48,11 @@ static int list_entry(struct listing *listing, int dir_fd, const char *name, str
 
 static int list_folder(struct listing *listing, struct err *err)
 {
-	const struct place *place = listing->place;
+	const struct location *location = listing->location;
 	AUTO_STRV struct strv names = { 0 };
-	AUTO_FD int fd = confine_open(place->root_fd, place->inner, O_PATH | O_DIRECTORY, 0);
+	AUTO_FD int fd = confine_open(location->root_fd, location->inner, O_PATH | O_DIRECTORY, 0);
 	if (fd < 0 || dir_list(&names, fd) < 0)
-		return place_fail(place, err);
+		return location_fail(location, err);
 	for (size_t i = 0; i < names.count; i++)
 		if (!text_starts_with(names.items[i], FILE_TEMP_PREFIX) &&
 		    list_entry(listing, fd, names.items[i], err) < 0)
@@ -63,11 +63,12 @@ static int list_folder(struct listing *listing, struct err *err)
 /* As with ls(1), a file is its own listing. */
 static int list_file(struct listing *listing, struct err *err)
 {
-	const struct place *place = listing->place;
+	const struct location *location = listing->location;
 	listing->total = 1;
 	if (listing->most == 0)
 		return 0;
-	return send_entry(listing->stream, path_leaf(place->given), &place->status, NULL, err);
+	return send_entry(listing->stream, path_leaf(location->given), &location->status, NULL,
+			  err);
 }
 
 int files_list(const struct view *view, struct stream *stream, struct wire *request,
@@ -75,17 +76,17 @@ int files_list(const struct view *view, struct stream *stream, struct wire *requ
 {
 	const char *path = wire_str(request);
 	uint32_t most = wire_u32(request);
-	AUTO_PLACE struct place place = { 0 };
+	AUTO_LOCATION struct location location = { 0 };
 	if (wire_finish(request, "list request", err) < 0 ||
-	    place_resolve(&place, view, "list", path, 0, err) < 0)
+	    location_resolve(&location, view, "list", path, 0, err) < 0)
 		return -1;
-	if (place.absence) {
-		errno = place.absence;
-		return place_fail(&place, err);
+	if (location.absence) {
+		errno = location.absence;
+		return location_fail(&location, err);
 	}
-	struct listing listing = { &place, stream,
+	struct listing listing = { &location, stream,
 				   .most = most < FILES_MAX_ENTRIES ? most : FILES_MAX_ENTRIES };
-	if ((S_ISDIR(place.status.st_mode) ? list_folder : list_file)(&listing, err) < 0 ||
+	if ((S_ISDIR(location.status.st_mode) ? list_folder : list_file)(&listing, err) < 0 ||
 	    stream_send(stream, MSG_END, NO_PAYLOAD, err) < 0)
 		return -1;
 	AUTO_BUF struct buf done = { 0 };

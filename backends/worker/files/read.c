@@ -1,13 +1,13 @@
 /* OP_READ and OP_LOAD. A file is read up to the size it had when opened, so a growing one ends. */
 #include "backends/protocol.h"
 #include "backends/worker/files/files.h"
-#include "backends/worker/files/place.h"
+#include "backends/worker/files/location.h"
 #include "base/fd.h"
 
 #include <inttypes.h>
 
 struct reader {
-	const struct place *place;
+	const struct location *location;
 	struct stream *stream;
 	int fd;
 	uint64_t offset, size;
@@ -40,13 +40,13 @@ static int advance(struct reader *reader, uint64_t lines, uint64_t bytes, bool s
 	while (lines > 0 && reader->offset < end) {
 		if (stream_cancelled(reader->stream))
 			return err_set(err, ERR_CANCELLED, "reading %s was cancelled",
-				       reader->place->given);
+				       reader->location->given);
 		ssize_t got = pread(reader->fd, block, smaller(STREAM_CHUNK, end - reader->offset),
 				    (off_t)reader->offset);
 		if (got < 0 && errno == EINTR)
 			continue;
 		if (got < 0)
-			return place_fail(reader->place, err);
+			return location_fail(reader->location, err);
 		if (got == 0) {
 			reader->size = reader->offset;
 			break;
@@ -67,12 +67,12 @@ int files_read(const struct view *view, struct stream *stream, struct wire *requ
 	const char *path = wire_str(request);
 	uint64_t skipped_lines = wire_u64(request), skipped_bytes = wire_u64(request);
 	uint64_t most_lines = wire_u64(request), most_bytes = wire_u64(request);
-	AUTO_PLACE struct place place = { 0 };
+	AUTO_LOCATION struct location location = { 0 };
 	if (wire_finish(request, "read request", err) < 0 ||
-	    place_resolve(&place, view, "read", path, 0, err) < 0)
+	    location_resolve(&location, view, "read", path, 0, err) < 0)
 		return -1;
-	AUTO_FD int fd = place_open_file(&place, err);
-	struct reader reader = { &place, stream, fd, .size = (uint64_t)place.status.st_size };
+	AUTO_FD int fd = location_open_file(&location, err);
+	struct reader reader = { &location, stream, fd, .size = (uint64_t)location.status.st_size };
 	if (fd < 0 || advance(&reader, skipped_lines, UINT64_MAX, false, err) < 0)
 		return -1;
 	reader.offset += smaller(skipped_bytes, reader.size - reader.offset);
@@ -93,29 +93,30 @@ struct load {
 	uint64_t most_bytes, loaded_bytes;
 };
 
-static int announce_file(struct stream *stream, const struct place *place, struct err *err)
+static int announce_file(struct stream *stream, const struct location *location, struct err *err)
 {
 	AUTO_BUF struct buf file = { 0 };
-	wire_put_str(&file, place->visible);
-	wire_put_u8(&file, !place->absence);
-	wire_put_u32(&file, place->absence ? 0 : place->status.st_mode & 0777);
-	wire_put_u8(&file, place->is_link);
+	wire_put_str(&file, location->visible);
+	wire_put_u8(&file, !location->absence);
+	wire_put_u32(&file, location->absence ? 0 : location->status.st_mode & 0777);
+	wire_put_u8(&file, location->is_link);
 	return stream_send(stream, MSG_FILE, buf_span(&file), err);
 }
 
 static int load_file(struct load *load, const char *path, struct err *err)
 {
-	AUTO_PLACE struct place place = { 0 };
-	if (place_resolve(&place, load->view, "change", path, PLACE_WRITABLE, err) < 0 ||
-	    place_check_file(&place, err) < 0)
+	AUTO_LOCATION struct location location = { 0 };
+	if (location_resolve(&location, load->view, "change", path, LOCATION_WRITABLE, err) < 0 ||
+	    location_check_file(&location, err) < 0)
 		return -1;
-	if (place.absence)
-		return announce_file(load->stream, &place, err);
+	if (location.absence)
+		return announce_file(load->stream, &location, err);
 
-	AUTO_FD int fd = place_open_file(&place, err);
+	AUTO_FD int fd = location_open_file(&location, err);
 	if (fd < 0)
 		return -1;
-	struct reader reader = { &place, load->stream, fd, .size = (uint64_t)place.status.st_size };
+	struct reader reader = { &location, load->stream, fd,
+				 .size = (uint64_t)location.status.st_size };
 	if (reader.size > load->most_bytes - load->loaded_bytes) {
 		err_set(err, ERR_LIMIT,
 			"cannot change %s: the files of one call may hold %" PRIu64 " bytes in all",
@@ -123,7 +124,7 @@ static int load_file(struct load *load, const char *path, struct err *err)
 		return err_hint(err, "Change fewer files at once, or use `write` or `exec`.");
 	}
 	load->loaded_bytes += reader.size;
-	if (announce_file(load->stream, &place, err) < 0)
+	if (announce_file(load->stream, &location, err) < 0)
 		return -1;
 	return advance(&reader, UINT64_MAX, UINT64_MAX, true, err);
 }

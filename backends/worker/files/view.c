@@ -103,32 +103,35 @@ int view_locate(const char **inner, const struct view *view, const char *visible
 	return mount ? mount->fd : -1;
 }
 
-/* As path_below(), for a path that may hold "." and doubled slashes. The rest keeps its slash. */
-static const char *after_prefix(const char *path, const char *prefix)
+/* How much of a path, which may hold "." and doubled slashes, spells the prefix; -1 if none. */
+static ssize_t match_prefix(const char *path, const char *prefix)
 {
-	for (size_t len; *prefix == '/' && prefix[1]; prefix += len, path += len) {
-		while (text_starts_with(path, "//") || text_starts_with(path, "/./"))
-			path += path[1] == '/' ? 1 : 2;
+	size_t at = 0;
+	for (size_t len; *prefix == '/' && prefix[1]; prefix += len, at += len) {
+		while (text_starts_with(path + at, "//") || text_starts_with(path + at, "/./"))
+			at += path[at + 1] == '/' ? 1 : 2;
 		len = 1 + strcspn(prefix + 1, "/");
-		if (strncmp(path, prefix, len) != 0 || (path[len] && path[len] != '/'))
-			return NULL;
+		if (strncmp(path + at, prefix, len) != 0 ||
+		    (path[at + len] && path[at + len] != '/'))
+			return -1;
 	}
-	return path;
+	return (ssize_t)at;
 }
 
 const char *view_match_alias(const char **alias, const char **rest, const struct view *view,
 			     const char *path)
 {
-	const char *longest = NULL, *visible_path = NULL;
+	const char *visible_path = NULL;
+	ssize_t longest = -1;
 	for (size_t i = 0; i < view->mount_count; i++) {
-		const char *after = after_prefix(path, view->mounts[i].path);
-		if (after && (!longest || after > longest))
-			longest = after;
+		ssize_t len = match_prefix(path, view->mounts[i].path);
+		longest = len > longest ? len : longest;
 	}
 	for (size_t i = 0; i < view->alias_count; i++) {
-		const char *after = after_prefix(path, view->aliases[i].other_path);
-		if (after && (!longest || after > longest)) {
-			*rest = longest = after;
+		ssize_t len = match_prefix(path, view->aliases[i].other_path);
+		if (len > longest) {
+			longest = len;
+			*rest = path + len;
 			*alias = view->aliases[i].other_path;
 			visible_path = view->aliases[i].visible_path;
 		}

@@ -1,4 +1,4 @@
-#include "backends/worker/files/place.h"
+#include "backends/worker/files/location.h"
 #include "base/path.h"
 #include "tests/unit/base/fixture.h"
 
@@ -26,12 +26,12 @@ static struct view *sample_view(void)
 }
 
 /* The visible path, with "?" after it if absent; or the kind of the error. */
-static char *outcome(const struct view *view, const char *path, enum place_flags flags)
+static char *outcome(const struct view *view, const char *path, enum location_flags flags)
 {
-	AUTO_PLACE struct place place = { 0 };
-	if (place_resolve(&place, view, "read", path, flags, &err) < 0)
+	AUTO_LOCATION struct location location = { 0 };
+	if (location_resolve(&location, view, "read", path, flags, &err) < 0)
 		return xstrdup(err_kind_name(err.kind));
-	return xasprintf("%s%s", place.visible, place.absence ? "?" : "");
+	return xasprintf("%s%s", location.visible, location.absence ? "?" : "");
 }
 
 TEST(spellings_and_links_resolve_in_the_view)
@@ -75,8 +75,8 @@ TEST(spellings_and_links_resolve_in_the_view)
 		assert_ok(symlink(links[i][1], links[i][0]));
 	for (size_t i = 0; i < ARRAY_LEN(cases); i++)
 		assert_text(outcome(view, cases[i][0], 0), cases[i][1]);
-	assert_text(outcome(view, "out", PLACE_KEEP_LINK), "/workspace/out");
-	assert_text(outcome(view, "out/x", PLACE_KEEP_LINK), "outside");
+	assert_text(outcome(view, "out", LOCATION_KEEP_LINK), "/workspace/out");
+	assert_text(outcome(view, "out/x", LOCATION_KEEP_LINK), "outside");
 	assert_string_equal(err.msg, "cannot read out/x: the path leads outside the sandbox "
 				     "through the symlink /workspace/out");
 
@@ -108,17 +108,17 @@ TEST(read_only_places_name_their_setting)
 	struct view *view = sample_view();
 	assert_ok(symlink(".git/hooks", "ws/hooks"));
 	for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-		assert_text(outcome(view, cases[i][0], PLACE_WRITABLE), "denied");
+		assert_text(outcome(view, cases[i][0], LOCATION_WRITABLE), "denied");
 		assert_string_equal(err.config_key, cases[i][1]);
 	}
-	assert_text(outcome(view, ".gitignore", PLACE_WRITABLE), "/workspace/.gitignore?");
+	assert_text(outcome(view, ".gitignore", LOCATION_WRITABLE), "/workspace/.gitignore?");
 	view_free(view);
 }
 
 TEST(limits_hold_exactly)
 {
 	struct view *view = sample_view();
-	for (int i = 1; i <= PLACE_MAX_LINKS + 1; i++) {
+	for (int i = 1; i <= LOCATION_MAX_LINKS + 1; i++) {
 		AUTO_FREE char *link = xasprintf("ws/l%d", i);
 		AUTO_FREE char *target = i == 1 ? xstrdup("f") : xasprintf("l%d", i - 1);
 		assert_ok(symlink(target, link));
@@ -136,11 +136,11 @@ TEST(limits_hold_exactly)
 TEST(a_link_swapped_in_after_resolving_is_not_followed)
 {
 	struct view *view = sample_view();
-	AUTO_PLACE struct place place = { 0 };
-	assert_ok(place_resolve(&place, view, "read", "d/f", 0, &err));
+	AUTO_LOCATION struct location location = { 0 };
+	assert_ok(location_resolve(&location, view, "read", "d/f", 0, &err));
 	assert_ok(rename("ws/d", "moved"));
 	assert_ok(symlink("../moved", "ws/d"));
-	assert_int_equal(place_open_file(&place, &err), -1);
+	assert_int_equal(location_open_file(&location, &err), -1);
 	assert_int_equal(err.kind, ERR_CONFLICT);
 	view_free(view);
 }

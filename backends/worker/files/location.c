@@ -1,4 +1,4 @@
-#include "backends/worker/files/place.h"
+#include "backends/worker/files/location.h"
 
 #include "base/confine.h"
 #include "base/fd.h"
@@ -10,11 +10,11 @@
 
 struct walk {
 	const struct view *view;
-	struct place *place; /* its absence and status describe `at` */
-	struct buf at;	     /* the visible path so far; "" is the root */
-	int fd;		     /* O_PATH of `at`, or -1 if that is absent or outside */
-	char *route;	     /* owns `next` */
-	const char *next;    /* what is left to walk */
+	struct location *location; /* its absence and status describe `at` */
+	struct buf at;		   /* the visible path so far; "" is the root */
+	int fd;			   /* O_PATH of `at`, or -1 if that is absent or outside */
+	char *route;		   /* owns `next` */
+	const char *next;	   /* what is left to walk */
 	char *last_link;
 	int links;
 };
@@ -30,12 +30,12 @@ static void walk_clear(struct walk *walk)
 /* Looks at `at`: as the entry `name` of the previous stop, or from its mount if that is NULL. */
 static int look(struct walk *walk, const char *name)
 {
-	struct place *place = walk->place;
+	struct location *location = walk->location;
 	AUTO_FD int parent_fd = fd_take(&walk->fd);
 	const char *inner;
 	int root_fd = view_locate(&inner, walk->view, buf_str(&walk->at));
 	if (root_fd < 0) {
-		place->absence = ENOENT;
+		location->absence = ENOENT;
 		return 0;
 	}
 	if (!name || !*inner)
@@ -44,10 +44,10 @@ static int look(struct walk *walk, const char *name)
 		walk->fd = confine_open(parent_fd, name, O_PATH, 0);
 	else
 		return 0;
-	place->absence = walk->fd >= 0 ? 0 : errno == ELOOP ? ENOTDIR : errno;
+	location->absence = walk->fd >= 0 ? 0 : errno == ELOOP ? ENOTDIR : errno;
 	if (walk->fd < 0)
-		return place->absence == ENOENT || place->absence == ENOTDIR ? 0 : -1;
-	return fstat(walk->fd, &place->status);
+		return location->absence == ENOENT || location->absence == ENOTDIR ? 0 : -1;
+	return fstat(walk->fd, &location->status);
 }
 
 static int jump(struct walk *walk, const char *visible_path)
@@ -59,7 +59,7 @@ static int jump(struct walk *walk, const char *visible_path)
 
 static int go_up(struct walk *walk)
 {
-	if (!walk->place->absence && !S_ISDIR(walk->place->status.st_mode)) {
+	if (!walk->location->absence && !S_ISDIR(walk->location->status.st_mode)) {
 		errno = ENOTDIR;
 		return -1;
 	}
@@ -89,7 +89,7 @@ static int start_route(struct walk *walk, char *route, const char *base)
 
 	const char *alias, *rest, *meant = view_match_alias(&alias, &rest, walk->view, route);
 	/* An alias such as /workspace/app gives way to a real entry of that name. */
-	if (!meant || (jump(walk, alias) == 0 && !walk->place->absence))
+	if (!meant || (jump(walk, alias) == 0 && !walk->location->absence))
 		return jump(walk, "/");
 	walk->next = rest;
 	return jump(walk, meant);
@@ -97,7 +97,7 @@ static int start_route(struct walk *walk, char *route, const char *base)
 
 static int follow_link(struct walk *walk)
 {
-	if (++walk->links > PLACE_MAX_LINKS) {
+	if (++walk->links > LOCATION_MAX_LINKS) {
 		errno = ELOOP;
 		return -1;
 	}
@@ -110,126 +110,126 @@ static int follow_link(struct walk *walk)
 	return start_route(walk, xasprintf("%s%s", target, walk->next), folder);
 }
 
-static int walk_route(struct walk *walk, enum place_flags flags)
+static int walk_route(struct walk *walk, enum location_flags flags)
 {
-	struct place *place = walk->place;
+	struct location *location = walk->location;
 	while (*walk->next) {
 		walk->next += strspn(walk->next, "/");
 		struct span name = { walk->next, strcspn(walk->next, "/") };
 		walk->next += name.len;
 
 		bool up = span_equal(name, span_of(".."));
-		place->names_folder = up || name.len == 0 || span_equal(name, span_of("."));
-		if (place->names_folder) {
+		location->names_folder = up || name.len == 0 || span_equal(name, span_of("."));
+		if (location->names_folder) {
 			if (up && go_up(walk) < 0)
 				return -1;
 			continue;
 		}
 		if (go_down(walk, name) < 0)
 			return -1;
-		if (place->absence || !S_ISLNK(place->status.st_mode))
+		if (location->absence || !S_ISLNK(location->status.st_mode))
 			continue;
 		if (!*walk->next) {
-			place->is_link = true;
-			if (flags & PLACE_KEEP_LINK)
+			location->is_link = true;
+			if (flags & LOCATION_KEEP_LINK)
 				break;
 		}
 		if (follow_link(walk) < 0)
 			return -1;
 	}
-	if (place->names_folder && !place->absence && !S_ISDIR(place->status.st_mode))
-		place->absence = ENOTDIR;
+	if (location->names_folder && !location->absence && !S_ISDIR(location->status.st_mode))
+		location->absence = ENOTDIR;
 	return 0;
 }
 
 static int fail_outside(const struct walk *walk, struct err *err)
 {
-	const struct place *place = walk->place;
+	const struct location *location = walk->location;
 	err_set(err, ERR_OUTSIDE, "cannot %s %s: the path leads outside the sandbox%s%s",
-		place->verb, place->given, walk->last_link ? " through the symlink " : "",
+		location->verb, location->given, walk->last_link ? " through the symlink " : "",
 		walk->last_link ? walk->last_link : "");
 	return view_hint_mounts(walk->view, err);
 }
 
-int place_resolve(struct place *place, const struct view *view, const char *verb, const char *path,
-		  enum place_flags flags, struct err *err)
+int location_resolve(struct location *location, const struct view *view, const char *verb,
+		     const char *path, enum location_flags flags, struct err *err)
 {
-	place_clear(place);
-	*place = (struct place){ .verb = verb, .given = *path ? path : ".", .root_fd = -1 };
+	location_clear(location);
+	*location = (struct location){ .verb = verb, .given = *path ? path : ".", .root_fd = -1 };
 	if (strlen(path) >= PATH_MAX) {
 		errno = ENAMETOOLONG;
 		return err_sys(err, "cannot %s %.60s...", verb, path);
 	}
-	__attribute__((cleanup(walk_clear))) struct walk walk = { view, place, .fd = -1 };
-	if (start_route(&walk, xstrdup(place->given), view_base(view)) < 0 ||
+	__attribute__((cleanup(walk_clear))) struct walk walk = { view, location, .fd = -1 };
+	if (start_route(&walk, xstrdup(location->given), view_base(view)) < 0 ||
 	    walk_route(&walk, flags) < 0) {
-		err_sys(err, "cannot %s %.1024s", verb, place->given);
+		err_sys(err, "cannot %s %.1024s", verb, location->given);
 		return errno == ELOOP ? err_hint(err, "Look for a symlink that leads to itself.") :
 					-1;
 	}
-	place->visible = buf_take(&walk.at);
-	place->root_fd = view_locate(&place->inner, view, place->visible);
-	if (place->root_fd < 0)
+	location->visible = buf_take(&walk.at);
+	location->root_fd = view_locate(&location->inner, view, location->visible);
+	if (location->root_fd < 0)
 		return fail_outside(&walk, err);
-	if ((flags & PLACE_WRITABLE) && view_check_writable(view, place->visible, err) < 0)
-		return err_wrap(err, "cannot %s %s", verb, place->given);
+	if ((flags & LOCATION_WRITABLE) && view_check_writable(view, location->visible, err) < 0)
+		return err_wrap(err, "cannot %s %s", verb, location->given);
 	return 0;
 }
 
-void place_clear(struct place *place)
+void location_clear(struct location *location)
 {
-	free(mem_take(&place->visible));
+	free(mem_take(&location->visible));
 }
 
-int place_fail(const struct place *place, struct err *err)
+int location_fail(const struct location *location, struct err *err)
 {
 	/* The resolved path held no symlink a moment ago. */
 	if (errno == ELOOP)
 		return err_set(err, ERR_CONFLICT, "cannot %s %s: the path changed meanwhile",
-			       place->verb, place->given);
-	return err_sys(err, "cannot %s %.1024s", place->verb, place->given);
+			       location->verb, location->given);
+	return err_sys(err, "cannot %s %.1024s", location->verb, location->given);
 }
 
-int place_check_file(const struct place *place, struct err *err)
+int location_check_file(const struct location *location, struct err *err)
 {
-	mode_t mode = place->status.st_mode;
-	if (place->absence ? !place->names_folder : S_ISREG(mode))
+	mode_t mode = location->status.st_mode;
+	if (location->absence ? !location->names_folder : S_ISREG(mode))
 		return 0;
-	if (place->absence || S_ISDIR(mode)) {
+	if (location->absence || S_ISDIR(mode)) {
 		errno = EISDIR;
-		place_fail(place, err);
+		location_fail(location, err);
 		return err_hint(err, "Name a file; `ls` shows what a folder holds.");
 	}
 	const char *type = S_ISFIFO(mode) ? "FIFO" : S_ISSOCK(mode) ? "socket" : "device";
-	err_set(err, ERR_IO, "cannot %s %s: it is a %s, not a regular file", place->verb,
-		place->given, type);
+	err_set(err, ERR_IO, "cannot %s %s: it is a %s, not a regular file", location->verb,
+		location->given, type);
 	return err_hint(err, "Use `exec` to work with it.");
 }
 
-int place_open_file(struct place *place, struct err *err)
+int location_open_file(struct location *location, struct err *err)
 {
-	if (place->absence) {
-		errno = place->absence;
-		return place_fail(place, err);
+	if (location->absence) {
+		errno = location->absence;
+		return location_fail(location, err);
 	}
-	if (place_check_file(place, err) < 0)
+	if (location_check_file(location, err) < 0)
 		return -1;
 	/* The flags and the second check are for a FIFO swapped in since. */
-	AUTO_FD int fd =
-		confine_open(place->root_fd, place->inner, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-	if (fd < 0 || fstat(fd, &place->status) < 0)
-		return place_fail(place, err);
-	return place_check_file(place, err) < 0 ? -1 : fd_take(&fd);
+	AUTO_FD int fd = confine_open(location->root_fd, location->inner,
+				      O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	if (fd < 0 || fstat(fd, &location->status) < 0)
+		return location_fail(location, err);
+	return location_check_file(location, err) < 0 ? -1 : fd_take(&fd);
 }
 
 char *view_resolve_folder(const struct view *view, const char *path, struct err *err)
 {
-	AUTO_PLACE struct place place = { 0 };
-	if (place_resolve(&place, view, "enter", path, 0, err) < 0)
+	AUTO_LOCATION struct location location = { 0 };
+	if (location_resolve(&location, view, "enter", path, 0, err) < 0)
 		return NULL;
-	if (!place.absence && S_ISDIR(place.status.st_mode))
-		return mem_take(&place.visible);
-	errno = place.absence ? place.absence : ENOTDIR;
-	place_fail(&place, err);
+	if (!location.absence && S_ISDIR(location.status.st_mode))
+		return mem_take(&location.visible);
+	errno = location.absence ? location.absence : ENOTDIR;
+	location_fail(&location, err);
 	return NULL;
 }
