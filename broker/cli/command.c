@@ -24,12 +24,18 @@ const struct option_spec global_options[] = {
 	{ 0 },
 };
 
+/* Lower is likelier. Of two equally near words, one of the typed length wins: letters swapped. */
+static size_t unlikeliness(const char *candidate, const char *typed)
+{
+	return 2 * text_distance(candidate, typed) + (strlen(candidate) != strlen(typed));
+}
+
 void command_suggest(const char **best, const char *candidate, const char *typed)
 {
 	size_t len = strlen(typed), distance = text_distance(candidate, typed);
 	bool near =
 		distance <= (len < 4 ? 1U : 2U) || (len > 1 && text_starts_with(candidate, typed));
-	if (near && (!*best || distance < text_distance(*best, typed)))
+	if (near && (!*best || unlikeliness(candidate, typed) < unlikeliness(*best, typed)))
 		*best = candidate;
 }
 

@@ -18,9 +18,9 @@ enum {
 
 struct option_spec {
 	const char *name;  /* without the dashes */
-	char letter;	   /* or 0 */
 	const char *value; /* the value's name in help; NULL for a switch */
 	const char *help;
+	char letter; /* or 0 */
 	bool repeats;
 };
 
