@@ -24,10 +24,10 @@ const struct option_spec global_options[] = {
 	{ 0 },
 };
 
-/* Lower is likelier. Of two equally near words, one of the typed length wins: letters swapped. */
+/* Lower is likelier. Of two equally near words, one with all the typed letters wins. */
 static size_t unlikeliness(const char *candidate, const char *typed)
 {
-	return 2 * text_distance(candidate, typed) + (strlen(candidate) != strlen(typed));
+	return 2 * text_distance(candidate, typed) + (strspn(typed, candidate) < strlen(typed));
 }
 
 void command_suggest(const char **best, const char *candidate, const char *typed)
