@@ -1,0 +1,234 @@
+#include "broker/tools/text/replace.h"
+
+#include "broker/tools/text/fold.h"
+#include "broker/tools/text/lines.h"
+#include "broker/tools/text/mismatch.h"
+#include "broker/tools/text/view.h"
+
+#include <stdio.h>
+
+#define MAX_TEXT_BYTES (64 * MIB)
+#define MAX_LENIENT_BYTES (16 * MIB)
+/* Each edit reads the whole file to prove that it is unique. */
+#define MAX_SEARCHED_MIB 4096
+/* Hits that split a character are passed over, but each costs a comparison. */
+#define MAX_COMPARED_BYTES (256 * MIB)
+
+struct target {
+	struct span content;
+	struct view exact, lenient; /* the second is made when first needed */
+};
+
+struct hits {
+	size_t starts[MISMATCH_PLACES], ends[MISMATCH_PLACES], count;
+};
+
+struct match {
+	size_t start, end, edit_index;
+	struct span new_text;
+};
+
+static void find_hits(struct hits *hits, const struct view *view, struct span needle,
+		      bool at_line_end)
+{
+	struct span text = buf_span(&view->text);
+	size_t from = 0;
+	for (size_t compared = 0; needle.len && hits->count < MISMATCH_PLACES;) {
+		const char *hit =
+			memmem(text.data + from, text.len - from, needle.data, needle.len);
+		if (!hit)
+			return;
+		compared += needle.len;
+		if (compared > MAX_COMPARED_BYTES) {
+			/* A single hit is not known to be the only one. */
+			hits->count = hits->count > 1 ? hits->count : 0;
+			return;
+		}
+		size_t start = (size_t)(hit - text.data), end = start + needle.len;
+		from = start + 1;
+		if (at_line_end && end < text.len && text.data[end] != '\n')
+			continue;
+		if (view_to_source(&start, &end, view)) {
+			hits->starts[hits->count] = start;
+			hits->ends[hits->count++] = end;
+		}
+	}
+}
+
+static void find_text(struct hits *hits, struct target *target, struct span old_text)
+{
+	AUTO_VIEW struct view exact = { 0 }, lenient = { 0 };
+	view_init(&exact, old_text, VIEW_EXACT);
+	find_hits(hits, &target->exact, buf_span(&exact.text), false);
+	if (hits->count || target->content.len > MAX_LENIENT_BYTES ||
+	    old_text.len > MAX_LENIENT_BYTES || trim_end(old_text).len == 0)
+		return;
+
+	if (!target->lenient.text.data)
+		view_init(&target->lenient, target->content, VIEW_LENIENT);
+	view_init(&lenient, old_text, VIEW_LENIENT);
+	struct span needle = buf_span(&lenient.text);
+	find_hits(hits, &target->lenient, needle, false);
+
+	/* Blanks that end the text are trailing only if the file's line ends there too. */
+	while (needle.len &&
+	       (needle.data[needle.len - 1] == ' ' || needle.data[needle.len - 1] == '\t'))
+		needle.len--;
+	if (hits->count == 0 && needle.len < lenient.text.len)
+		find_hits(hits, &target->lenient, needle, true);
+}
+
+static int locate(struct match *match, struct target *target, struct replacement edit,
+		  const char *subject, struct err *err)
+{
+	/* Text copied from a read of the first line has the BOM, which stays regardless. */
+	if (edit.old_text.len > strlen(BOM) && span_starts_with(target->content, BOM) &&
+	    span_skip(&edit.old_text, BOM))
+		span_skip(&edit.new_text, BOM);
+
+	struct hits hits = { 0 };
+	find_text(&hits, target, edit.old_text);
+	if (hits.count == 0)
+		return mismatch_absent(subject, edit.old_text, target->content, err);
+	if (hits.count > 1) {
+		size_t lines[MISMATCH_PLACES];
+		for (size_t i = 0; i < hits.count; i++)
+			lines[i] = line_number_at(target->content, hits.starts[i]);
+		return mismatch_ambiguous(subject, lines, hits.count, err);
+	}
+	match->start = hits.starts[0];
+	match->end = hits.ends[0];
+	match->new_text = edit.new_text;
+	return 0;
+}
+
+/* Narrows a match to what really changes, so that the lines around it keep their endings. */
+static struct span narrow(struct match *match, struct span content, struct span fresh)
+{
+	AUTO_VIEW struct view view = { 0 };
+	view_init(&view, span_slice(content, match->start, match->end), VIEW_EXACT);
+	const char *old = buf_str(&view.text);
+	size_t start = 0, end = view.text.len;
+	while (start < end && start < fresh.len && old[start] == fresh.data[start])
+		start++;
+	fresh = span_slice(fresh, start, fresh.len);
+	for (; start < end && fresh.len && old[end - 1] == fresh.data[fresh.len - 1]; end--)
+		fresh.len--;
+	view_to_source(&start, &end, &view);
+	match->end = match->start + end;
+	match->start += start;
+	return fresh;
+}
+
+/* New lines take the endings of those that they replace, in order, and then the local one. */
+static void add_new_text(struct buf *out, struct span fresh, struct span content,
+			 const struct match *match)
+{
+	struct span replaced = span_slice(content, match->start, match->end);
+	enum ending ending = ENDING_NONE;
+	for (struct line line, old; line_next(&line, &fresh);) {
+		buf_add(out, line.text.data, line.text.len);
+		if (line.ending == ENDING_NONE)
+			break;
+		if (line_next(&old, &replaced) && old.ending != ENDING_NONE)
+			ending = old.ending;
+		else if (ending == ENDING_NONE)
+			ending = line_ending_near(content, match->start);
+		buf_add_str(out, ending_bytes(ending));
+	}
+}
+
+static void splice(struct buf *out, struct span content, struct match *matches, size_t count)
+{
+	size_t copied = 0;
+	for (struct match *match = matches; match < matches + count; match++) {
+		AUTO_VIEW struct view new_text = { 0 };
+		view_init(&new_text, match->new_text, VIEW_EXACT);
+		struct span fresh = narrow(match, content, buf_span(&new_text.text));
+		buf_add(out, content.data + copied, match->start - copied);
+		add_new_text(out, fresh, content, match);
+		copied = match->end;
+	}
+	buf_add(out, content.data + copied, content.len - copied);
+}
+
+static int compare_matches(const void *left, const void *right)
+{
+	const struct match *a = left, *b = right;
+	return (a->start > b->start) - (a->start < b->start);
+}
+
+static int order_matches(struct match *matches, size_t count, struct span content, struct err *err)
+{
+	qsort(matches, count, sizeof(*matches), compare_matches);
+	for (size_t i = 1; i < count; i++) {
+		if (matches[i].start >= matches[i - 1].end)
+			continue;
+		err_set(err, ERR_NO_MATCH, "edits[%zu] and edits[%zu] overlap at line %zu",
+			matches[i - 1].edit_index, matches[i].edit_index,
+			line_number_at(content, matches[i].start));
+		return err_hint(
+			err,
+			"Merge them into one edit: each is matched against the original file.");
+	}
+	return 0;
+}
+
+int replace_check(const struct replacement *edits, size_t count, struct err *err)
+{
+	if (count == 0) {
+		err_set(err, ERR_INVALID, "there are no edits");
+		return err_hint(err, "Give edits as a list of {oldText, newText}.");
+	}
+	size_t bytes = 0;
+	for (size_t i = 0; i < count; i++) {
+		bytes += edits[i].old_text.len + edits[i].new_text.len;
+		if (edits[i].old_text.len)
+			continue;
+		err_set(err, ERR_INVALID, "edits[%zu].oldText is empty", i);
+		return err_hint(err,
+				"To insert, give the neighbouring text as oldText and repeat it "
+				"in newText; to make a file, use write.");
+	}
+	if (count > REPLACE_MAX_EDITS || bytes > MAX_TEXT_BYTES) {
+		err_set(err, ERR_LIMIT, "a call takes at most %d edits and %zu MiB of text",
+			REPLACE_MAX_EDITS, MAX_TEXT_BYTES / MIB);
+		return err_hint(err, "Split the edits over several calls, or use write.");
+	}
+	return 0;
+}
+
+static void target_clear(struct target *target)
+{
+	view_clear(&target->exact);
+	view_clear(&target->lenient);
+}
+
+int replace_apply(struct buf *out, struct span content, const struct replacement *edits,
+		  size_t count, struct err *err)
+{
+	if (replace_check(edits, count, err) < 0)
+		return -1;
+	size_t most_edits = MAX_SEARCHED_MIB * MIB / (content.len + 1);
+	if (count > most_edits) {
+		err_set(err, ERR_LIMIT, "a file of this size takes at most %zu edits in a call",
+			most_edits);
+		return err_hint(err, "Split the edits over several calls, or use apply_patch.");
+	}
+
+	__attribute__((cleanup(target_clear))) struct target target = { .content = content };
+	view_init(&target.exact, content, VIEW_EXACT);
+	AUTO_FREE struct match *matches = xcalloc(count, sizeof(*matches));
+	for (size_t i = 0; i < count; i++) {
+		char subject[48] = "oldText";
+		if (count > 1)
+			snprintf(subject, sizeof(subject), "edits[%zu].oldText", i);
+		matches[i].edit_index = i;
+		if (locate(&matches[i], &target, edits[i], subject, err) < 0)
+			return -1;
+	}
+	if (order_matches(matches, count, content, err) < 0)
+		return -1;
+	splice(out, content, matches, count);
+	return 0;
+}
