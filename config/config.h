@@ -4,6 +4,8 @@
 #include "config/caller.h"
 
 struct config;
+struct node;
+struct roster;
 
 /*
  * Reads --config, else $SANDBOX_CONFIG, else ~/.config/sandbox-broker/config.{yaml,yml,json5,json}.
@@ -14,6 +16,9 @@ struct config *config_load(const struct caller *caller, struct err *err);
 void config_free(struct config *config);
 /* The file's absolute path, or NULL if there is no file. */
 const char *config_path(const struct config *config);
+/* The validated tree, or NULL if there is no file. */
+const struct node *config_root(const struct config *config);
+const struct roster *config_roster(const struct config *config);
 
 static inline void config_drop(struct config **config)
 {

@@ -5,6 +5,8 @@
 
 #include <stdint.h>
 
+#define SECRET_MAX_BYTES (20 * MIB)
+
 enum secret_kind {
 	SECRET_UNSET,
 	SECRET_INLINE,
@@ -17,6 +19,7 @@ enum secret_kind {
 /* An entry of secrets.providers. */
 struct secret_provider {
 	char *name;
+	bool undefined;	       /* the config has no such entry; only resolving the ref fails */
 	bool has_allowlist;    /* env */
 	struct strv allowlist; /* env */
 	char *path;	       /* file: absolute */
@@ -36,5 +39,8 @@ struct secret_source {
 void secret_source_clear(struct secret_source *source);
 /* "unset", "inline", "env", "file", "exec" or "store". */
 const char *secret_kind_name(enum secret_kind kind);
+/* SECRET_UNSET for any other name. */
+enum secret_kind secret_kind_named(const char *name);
+bool secret_is_variable_name(const char *name);
 /* "inline" or "<source>:<provider>:<id>", never a value; NULL if unset. Free it. */
 char *secret_source_describe(const struct secret_source *source);

@@ -42,8 +42,10 @@ struct origin {
 struct settings {
 	char *config_path; /* NULL with no config file */
 	char *agent_id;
-	char *session_key; /* normalised; an alias of the main session is main_session_key */
+	char *session_key;	/* normalised; an alias of the main session is main_session_key */
+	char *session_as_named; /* normalised, but with an alias left as it is; for display */
 	char *main_session_key;
+	char *main_key; /* session.mainKey */
 	bool session_given;
 
 	enum sandbox_mode mode;

@@ -1,0 +1,80 @@
+#include "config/caller.h"
+
+#include "base/path.h"
+
+#include <pthread.h>
+#include <pwd.h>
+#include <string.h>
+#include <unistd.h>
+
+void caller_clear(struct caller *caller)
+{
+	free(caller->config_path);
+	free(caller->cwd);
+	free(caller->target);
+	/* Secret refs are read from here. */
+	for (size_t i = 0; i < caller->env.count; i++)
+		explicit_bzero(caller->env.items[i], strlen(caller->env.items[i]));
+	strv_clear(&caller->env);
+	*caller = (struct caller){ 0 };
+}
+
+void caller_copy(struct caller *to, const struct caller *from)
+{
+	to->config_path = xstrdup(from->config_path);
+	to->cwd = xstrdup(from->cwd);
+	to->target = xstrdup(from->target);
+	strv_extend(&to->env, &from->env);
+}
+
+const char *caller_getenv(const struct caller *caller, const char *name)
+{
+	const char *value = strv_getenv(&caller->env, name);
+	return value && *value ? value : NULL;
+}
+
+static char *home_of_account;
+
+static void look_up_account(void)
+{
+	char storage[16 * KIB];
+	struct passwd entry, *found = NULL;
+	getpwuid_r(geteuid(), &entry, storage, sizeof(storage), &found);
+	if (found && found->pw_dir[0] == '/')
+		home_of_account = path_normalize(found->pw_dir);
+}
+
+const char *account_home(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	pthread_once(&once, look_up_account);
+	return home_of_account;
+}
+
+char *caller_home(const struct caller *caller)
+{
+	const char *home = caller_getenv(caller, "HOME");
+	return home && *home == '/' ? path_normalize(home) : xstrdup(account_home());
+}
+
+char *caller_path(const struct caller *caller, const char *path, const char *base, struct err *err)
+{
+	AUTO_FREE char *home = NULL;
+	const char *rest = path;
+	if (path[0] == '~' && (path[1] == '/' || !path[1])) {
+		base = home = caller_home(caller);
+		rest += 1 + strspn(path + 1, "/");
+	} else if (!base) {
+		base = caller->cwd;
+	}
+	if (*rest == '/')
+		return path_normalize(rest);
+	if (!base || *base != '/') {
+		err_set(err, ERR_INVALID, "cannot place %s: the caller has no %s directory", path,
+			rest == path ? "current" : "home");
+		err_hint(err, "Give an absolute path.");
+		return NULL;
+	}
+	AUTO_FREE char *joined = path_join(base, rest);
+	return path_normalize(joined);
+}

@@ -1,0 +1,323 @@
+#include "config/keys.h"
+
+#include "base/text.h"
+#include "config/settings.h"
+
+#define SETTING(member) FIELD(struct settings, member, 0)
+#define PROVIDER(member, flags) FIELD(struct secret_provider, member, flags)
+#define CHOICES(...) \
+	.choices = (const char *const[]) \
+	{ \
+		__VA_ARGS__, NULL \
+	}
+
+static const char *check_variable(const struct node *value)
+{
+	if (secret_is_variable_name(value->text.data))
+		return NULL;
+	return "a variable's name in capitals, such as SSH_KEY";
+}
+
+static const char *check_provider_name(const struct node *value)
+{
+	const char *name = value->text.data;
+	size_t len = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_-");
+	if (*name >= 'a' && len <= 64 && !name[len])
+		return NULL;
+	return "a provider's name: up to 64 of a-z, 0-9, _ and -, starting with a letter";
+}
+
+static const char *check_pointer(const struct node *value)
+{
+	const char *id = value->text.data;
+	bool valid = *id == '/' || text_equal(id, "value");
+	for (const char *tilde = id; valid && (tilde = strchr(tilde, '~')); tilde++)
+		valid = tilde[1] == '0' || tilde[1] == '1';
+	return valid ? NULL : "a JSON pointer such as /ssh/key, or \"value\" in singleValue mode";
+}
+
+static const char *check_main_key(const struct node *value)
+{
+	return value->text.len <= 128 && !strchr(value->text.data, ':') ?
+		       NULL :
+		       "a name of up to 128 bytes without ':'";
+}
+
+static const char *check_script(const struct node *value)
+{
+	bool valid = value->text.data || value->kind == NODE_ARRAY;
+	for (size_t i = 0; valid && i < value->count; i++)
+		valid = value->members[i].value->text.data;
+	return valid ? NULL : "text or a list of lines";
+}
+
+static const char *check_text_or_number(const struct node *value)
+{
+	return value->kind == NODE_STRING || value->kind == NODE_NUMBER ? NULL : "text or a number";
+}
+
+static const char *check_ulimit(const struct node *value)
+{
+	size_t known = (size_t) !!node_get(value, "soft") + !!node_get(value, "hard");
+	if (value->kind == NODE_OBJECT ? known == value->count : !check_text_or_number(value))
+		return NULL;
+	return "text, a number or {soft, hard}";
+}
+
+static const char *const modes[] = { "off", "non-main", "all", NULL };
+static const char *const scopes[] = { "session", "agent", "shared", NULL };
+static const char *const accesses[] = { "none", "ro", "rw", NULL };
+static const char *const workspace_modes[] = { "remote", "mirror", NULL };
+
+const char *sandbox_mode_name(enum sandbox_mode mode)
+{
+	return modes[mode];
+}
+
+const char *sandbox_scope_name(enum sandbox_scope scope)
+{
+	return scopes[scope];
+}
+
+const char *workspace_access_name(enum workspace_access access)
+{
+	return accesses[access];
+}
+
+const char *workspace_mode_name(enum workspace_mode mode)
+{
+	return workspace_modes[mode];
+}
+
+/* Rows start with a name and a type. */
+#define ROW(key_name, key_type, ...) \
+	{ \
+		.name = (key_name), .type = (key_type), __VA_ARGS__ \
+	}
+
+const struct key ssh_keys[] = {
+	ROW("target", KEY_STRING, SETTING(ssh.target)),
+	ROW("workspaceRoot", KEY_REMOTE_PATH, SETTING(ssh.workspace_root),
+	    .fallback = "'~/.local/state/sandbox-broker/roots'"),
+	ROW("strictHostKeyChecking", KEY_BOOL, SETTING(ssh.strict_host_key_checking),
+	    .fallback = "true"),
+	ROW("identityFile", KEY_PATH, SETTING(ssh.identity_file)),
+	ROW("certificateFile", KEY_PATH, SETTING(ssh.certificate_file)),
+	ROW("knownHostsFile", KEY_PATH, SETTING(ssh.known_hosts_file)),
+	ROW("identityData", KEY_SECRET, SETTING(ssh.identity_data)),
+	ROW("certificateData", KEY_SECRET, SETTING(ssh.certificate_data)),
+	ROW("knownHostsData", KEY_SECRET, SETTING(ssh.known_hosts_data)),
+	ROW("command", KEY_STRING, .flags = KEY_UNUSED),
+	ROW("updateHostKeys", KEY_BOOL, .flags = KEY_UNUSED),
+	{ 0 },
+};
+
+static const struct key docker_keys[] = {
+	ROW("image", KEY_STRING),
+	ROW("containerPrefix", KEY_STRING),
+	ROW("workdir", KEY_STRING),
+	ROW("readOnlyRoot", KEY_BOOL),
+	ROW("network", KEY_STRING),
+	ROW("tmpfs", KEY_LIST),
+	ROW("capDrop", KEY_LIST),
+	ROW("user", KEY_STRING),
+	ROW("env", KEY_MAP),
+	ROW("setupCommand", KEY_ANY, .check = check_script),
+	ROW("pidsLimit", KEY_INTEGER, .flags = KEY_POSITIVE),
+	ROW("cpus", KEY_NUMBER, .flags = KEY_POSITIVE),
+	ROW("memory", KEY_ANY, .check = check_text_or_number),
+	ROW("memorySwap", KEY_ANY, .check = check_text_or_number),
+	ROW("gpus", KEY_STRING),
+	ROW("ulimits", KEY_ANY, .flags = KEY_BY_NAME, .check = check_ulimit),
+	ROW("seccompProfile", KEY_STRING),
+	ROW("apparmorProfile", KEY_STRING),
+	ROW("dns", KEY_LIST),
+	ROW("extraHosts", KEY_LIST),
+	ROW("binds", KEY_LIST, .flags = KEY_CONCAT),
+	ROW("dangerouslyAllowReservedContainerTargets", KEY_BOOL),
+	ROW("dangerouslyAllowExternalBindSources", KEY_BOOL),
+	ROW("dangerouslyAllowContainerNamespaceJoin", KEY_BOOL),
+	{ 0 },
+};
+
+static const struct key browser_keys[] = {
+	ROW("enabled", KEY_BOOL),
+	ROW("headless", KEY_BOOL),
+	ROW("allowHostControl", KEY_BOOL),
+	ROW("noVncEnabled", KEY_BOOL),
+	ROW("autoStart", KEY_BOOL),
+	ROW("autoStartTimeoutMs", KEY_INTEGER, .flags = KEY_POSITIVE),
+	ROW("image", KEY_STRING),
+	ROW("containerPrefix", KEY_STRING),
+	ROW("network", KEY_STRING),
+	ROW("cdpPort", KEY_INTEGER, .flags = KEY_POSITIVE),
+	ROW("vncPort", KEY_INTEGER, .flags = KEY_POSITIVE),
+	ROW("noVncPort", KEY_INTEGER, .flags = KEY_POSITIVE),
+	ROW("cdpSourceRange", KEY_STRING),
+	ROW("binds", KEY_LIST, .flags = KEY_CONCAT),
+	ROW("allowedControlUrls", KEY_LIST),
+	ROW("allowedControlHosts", KEY_LIST),
+	ROW("allowedControlPorts", KEY_INTEGER, .flags = KEY_REPEATED),
+	{ 0 },
+};
+
+static const struct key prune_keys[] = {
+	ROW("idleHours", KEY_INTEGER),
+	ROW("maxAgeDays", KEY_INTEGER),
+	{ 0 },
+};
+
+const struct key sandbox_keys[] = {
+	ROW("mode", KEY_ENUM, SETTING(mode), .choices = modes, .fallback = "'off'"),
+	ROW("backend", KEY_STRING, SETTING(backend), .fallback = "'docker'"),
+	ROW("scope", KEY_ENUM, SETTING(scope), .choices = scopes, .fallback = "'agent'"),
+	ROW("workspaceAccess", KEY_ENUM, SETTING(access), .choices = accesses,
+	    .fallback = "'none'"),
+	ROW("workspaceMode", KEY_ENUM, SETTING(workspace_mode), .choices = workspace_modes,
+	    .fallback = "'remote'"),
+	ROW("owner", KEY_STRING, SETTING(owner)),
+	ROW("ssh", KEY_SECTION, .flags = KEY_SHARED, .children = ssh_keys),
+	ROW("workspaceRoot", KEY_PATH, .flags = KEY_UNUSED),
+	ROW("sessionToolsVisibility", KEY_ENUM, .flags = KEY_UNUSED, CHOICES("spawned", "all")),
+	ROW("docker", KEY_SECTION, .flags = KEY_SHARED | KEY_UNUSED, .children = docker_keys),
+	ROW("browser", KEY_SECTION, .flags = KEY_SHARED | KEY_UNUSED, .children = browser_keys),
+	ROW("prune", KEY_SECTION, .flags = KEY_SHARED | KEY_UNUSED, .children = prune_keys),
+	{ 0 },
+};
+
+#define WORKSPACE_ROW ROW("workspace", KEY_PATH, SETTING(workspace))
+#define SANDBOX_ROW ROW("sandbox", KEY_SECTION, .children = sandbox_keys)
+
+const struct key workspace_keys[] = { WORKSPACE_ROW, { 0 } };
+
+static const struct key system_agent_keys[] = { ROW("agentId", KEY_STRING), { 0 } };
+
+static const struct key defaults_keys[] = {
+	WORKSPACE_ROW,
+	SANDBOX_ROW,
+	ROW("systemAgent", KEY_SECTION, .flags = KEY_OPEN, .children = system_agent_keys),
+	{ 0 },
+};
+
+static const struct key agent_keys[] = {
+	WORKSPACE_ROW, SANDBOX_ROW, ROW("id", KEY_STRING), ROW("default", KEY_BOOL), { 0 },
+};
+
+static const struct key agents_keys[] = {
+	ROW("defaults", KEY_SECTION, .flags = KEY_OPEN, .children = defaults_keys),
+	ROW("entries", KEY_SECTION, .flags = KEY_OPEN | KEY_BY_NAME, .children = agent_keys),
+	ROW("list", KEY_SECTION, .flags = KEY_OPEN | KEY_REPEATED, .children = agent_keys),
+	ROW("ownership", KEY_ENUM, CHOICES("explicit")),
+	{ 0 },
+};
+
+const struct key session_keys[] = {
+	ROW("mainKey", KEY_STRING, SETTING(main_key), .fallback = "'main'",
+	    .check = check_main_key),
+	ROW("scope", KEY_ENUM, CHOICES("per-sender", "global")),
+	{ 0 },
+};
+
+#define SOURCE_ROW ROW("source", KEY_STRING)
+#define PROVIDER_ROW ROW("provider", KEY_STRING, .check = check_provider_name)
+#define REF_KEYS(id_check) \
+	.children = (const struct key[]) \
+	{ \
+		SOURCE_ROW, PROVIDER_ROW, \
+			ROW("id", KEY_STRING, .flags = KEY_REQUIRED, .check = (id_check)), \
+		{ \
+			0 \
+		} \
+	}
+
+static const struct key ref_variants[] = {
+	ROW("env", KEY_SECTION, REF_KEYS(check_variable)),
+	ROW("file", KEY_SECTION, REF_KEYS(check_pointer)),
+	ROW("exec", KEY_SECTION, REF_KEYS(NULL)),
+	ROW("store", KEY_SECTION, REF_KEYS(check_variable)),
+	{ 0 },
+};
+
+const struct key secret_ref_key = ROW("", KEY_VARIANT, .children = ref_variants);
+
+static const struct key env_provider_keys[] = {
+	SOURCE_ROW,
+	ROW("allowlist", KEY_LIST, PROVIDER(allowlist, 0), .max = 256),
+	{ 0 },
+};
+
+static const struct key file_provider_keys[] = {
+	SOURCE_ROW,
+	ROW("path", KEY_PATH, PROVIDER(path, KEY_REQUIRED)),
+	ROW("mode", KEY_ENUM, CHOICES("json", "singleValue")),
+	ROW("maxBytes", KEY_SIZE, PROVIDER(max_bytes, KEY_POSITIVE), .fallback = "'1m'",
+	    .max = SECRET_MAX_BYTES),
+	ROW("timeoutMs", KEY_INTEGER, .flags = KEY_UNUSED | KEY_POSITIVE, .max = 120000),
+	{ 0 },
+};
+
+static const struct key exec_provider_keys[] = {
+	SOURCE_ROW,
+	ROW("command", KEY_STRING),
+	ROW("args", KEY_LIST, .max = 128),
+	ROW("timeoutMs", KEY_INTEGER, .flags = KEY_POSITIVE, .max = 120000),
+	ROW("noOutputTimeoutMs", KEY_INTEGER, .flags = KEY_POSITIVE, .max = 120000),
+	ROW("maxOutputBytes", KEY_SIZE, .flags = KEY_POSITIVE, .max = SECRET_MAX_BYTES),
+	ROW("jsonOnly", KEY_BOOL),
+	ROW("env", KEY_MAP),
+	ROW("passEnv", KEY_LIST, .max = 128),
+	ROW("trustedDirs", KEY_LIST, .max = 64),
+	ROW("pluginIntegration", KEY_MAP),
+	{ 0 },
+};
+
+static const struct key store_provider_keys[] = { SOURCE_ROW, { 0 } };
+
+static const struct key provider_variants[] = {
+	ROW("env", KEY_SECTION, .children = env_provider_keys),
+	ROW("file", KEY_SECTION, .children = file_provider_keys),
+	ROW("exec", KEY_SECTION, .flags = KEY_UNUSED, .children = exec_provider_keys),
+	ROW("store", KEY_SECTION, .flags = KEY_UNUSED, .children = store_provider_keys),
+	{ 0 },
+};
+
+const struct key secret_provider_key = ROW("", KEY_VARIANT, .children = provider_variants);
+
+static const struct key default_provider_keys[] = {
+	ROW("env", KEY_STRING, .check = check_provider_name),
+	ROW("file", KEY_STRING, .check = check_provider_name),
+	ROW("exec", KEY_STRING, .check = check_provider_name),
+	ROW("store", KEY_STRING, .check = check_provider_name),
+	{ 0 },
+};
+
+static const struct key secrets_keys[] = {
+	ROW("providers", KEY_VARIANT, .flags = KEY_BY_NAME, .children = provider_variants),
+	ROW("defaults", KEY_SECTION, .children = default_provider_keys),
+	{ 0 },
+};
+
+static const struct key top_keys[] = {
+	ROW("agents", KEY_SECTION, .children = agents_keys),
+	ROW("session", KEY_SECTION, .flags = KEY_OPEN, .children = session_keys),
+	ROW("secrets", KEY_SECTION, .flags = KEY_OPEN, .children = secrets_keys),
+	{ 0 },
+};
+
+const struct key root_key = ROW("", KEY_SECTION, .flags = KEY_OPEN, .children = top_keys);
+
+const struct key *key_find(const struct key *table, const char *name)
+{
+	for (; name && table->name; table++)
+		if (strcmp(table->name, name) == 0)
+			return table;
+	return NULL;
+}
+
+int key_choice(const struct key *key, const char *text)
+{
+	for (int i = 0; key->choices[i]; i++)
+		if (text_equal(key->choices[i], text))
+			return i;
+	return -1;
+}

@@ -1,0 +1,122 @@
+#include "config/node.h"
+
+struct block {
+	struct block *next;
+	size_t size;
+	max_align_t data[];
+};
+
+void *document_alloc(struct document *document, size_t size)
+{
+	struct block *block = xcalloc(1, sizeof(*block) + size);
+	block->next = document->blocks;
+	block->size = size;
+	document->blocks = block;
+	return block->data;
+}
+
+void document_clear(struct document *document)
+{
+	while (document->blocks) {
+		struct block *block = document->blocks;
+		document->blocks = block->next;
+		explicit_bzero(block->data, block->size);
+		free(block);
+	}
+}
+
+char *document_text(struct document *document, struct span text)
+{
+	return memcpy(document_alloc(document, text.len + 1), text.data, text.len);
+}
+
+struct node *node_new(struct document *document, enum node_kind kind, const char *file,
+		      unsigned line)
+{
+	struct node *node = document_alloc(document, sizeof(*node));
+	*node = (struct node){ .kind = kind, .file = file, .line = line };
+	return node;
+}
+
+void node_set_text(struct document *document, struct node *node, struct span text)
+{
+	node->text = (struct span){ document_text(document, text), text.len };
+}
+
+void members_add(struct members *members, const char *key, unsigned line, const struct node *value)
+{
+	struct member member = { key, value, line, (unsigned)members->count };
+	*ARRAY_PUSH(members->items, members->count) = member;
+}
+
+void members_clear(struct members *members)
+{
+	free(members->items);
+	*members = (struct members){ 0 };
+}
+
+static int by_key(const void *a, const void *b)
+{
+	return strcmp(((const struct member *)a)->key, ((const struct member *)b)->key);
+}
+
+static int by_key_and_rank(const void *a, const void *b)
+{
+	int order = by_key(a, b);
+	if (order)
+		return order;
+	return ((const struct member *)a)->rank < ((const struct member *)b)->rank ? -1 : 1;
+}
+
+const struct member *node_set_members(struct document *document, struct node *node,
+				      struct members *members)
+{
+	bool keyed = node->kind == NODE_OBJECT;
+	if (keyed && members->count > 1)
+		qsort(members->items, members->count, sizeof(struct member), by_key_and_rank);
+	struct member *kept = document_alloc(document, members->count * sizeof(*kept));
+	const struct member *repeated = NULL;
+	size_t count = 0;
+	for (size_t i = 0; i < members->count; i++) {
+		if (keyed && count > 0 && by_key(&kept[count - 1], &members->items[i]) == 0)
+			repeated = &kept[--count];
+		kept[count++] = members->items[i];
+	}
+	node->members = kept;
+	node->count = count;
+	return repeated;
+}
+
+const struct member *node_member(const struct node *object, const char *key)
+{
+	if (!object || object->kind != NODE_OBJECT || object->count == 0)
+		return NULL;
+	struct member wanted = { .key = key };
+	return bsearch(&wanted, object->members, object->count, sizeof(wanted), by_key);
+}
+
+const struct node *node_get(const struct node *object, const char *key)
+{
+	const struct member *member = node_member(object, key);
+	return member ? member->value : NULL;
+}
+
+const char *node_get_text(const struct node *object, const char *key)
+{
+	const struct node *node = node_get(object, key);
+	return node ? node->text.data : NULL;
+}
+
+int document_check_limits(const char *file, unsigned line, size_t depth, size_t values,
+			  struct err *err)
+{
+	if (depth > DOCUMENT_MAX_DEPTH)
+		err_set(err, ERR_CONFIG, "%s:%u: nested deeper than the limit of %d levels", file,
+			line, DOCUMENT_MAX_DEPTH);
+	else if (values > DOCUMENT_MAX_VALUES)
+		err_set(err, ERR_CONFIG, "%s:%u: expands past the limit of %d values", file, line,
+			DOCUMENT_MAX_VALUES);
+	else
+		return 0;
+	return err_hint(err, "Remove what the broker does not need from the file.");
+}

@@ -1,0 +1,168 @@
+#include "config/settings.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "config/agents.h"
+#include "config/layers.h"
+#include "config/workspace.h"
+
+#define DEFAULTS_KEY "agents.defaults"
+#define SANDBOX_KEY DEFAULTS_KEY ".sandbox"
+
+static const char without_file[] = "{mode: 'all', workspaceAccess: 'rw', backend: 'local'}";
+
+static void add_text(struct document *document, struct members *members, const char *key,
+		     const char *text)
+{
+	struct node *node = node_new(document, NODE_STRING, NULL, 0);
+	node_set_text(document, node, span_of(text));
+	members_add(members, key, 0, node);
+}
+
+static const struct node *object_of(struct document *document, struct members *members)
+{
+	struct node *node = node_new(document, NODE_OBJECT, NULL, 0);
+	node_set_members(document, node, members);
+	return node;
+}
+
+/* The `sandbox` block that the caller's flags stand for. */
+static const struct node *flag_block(struct document *document, const struct caller *caller,
+				     bool has_file)
+{
+	if (!caller->target)
+		return NULL;
+	AUTO_MEMBERS struct members ssh = { 0 };
+	AUTO_MEMBERS struct members sandbox = { 0 };
+	add_text(document, &ssh, "target", caller->target);
+	members_add(&sandbox, "ssh", 0, object_of(document, &ssh));
+	add_text(document, &sandbox, "backend", "ssh");
+	if (!has_file)
+		add_text(document, &sandbox, "workspaceMode", "mirror");
+	return object_of(document, &sandbox);
+}
+
+/* `layers` holds agents.defaults and the agent's entry; this goes on to their `sandbox` blocks. */
+static int store_sandbox(struct settings *settings, struct layers layers, struct err *err)
+{
+	AUTO_DOCUMENT struct document document = { 0 };
+	struct layer *defaults = &layers.items[0], *agent = &layers.items[1];
+	AUTO_FREE char *agent_key = xasprintf("%s.sandbox", agent->key);
+	*defaults =
+		(struct layer){ node_get(defaults->node, "sandbox"), SANDBOX_KEY, ORIGIN_FILE, 0 };
+	*agent = (struct layer){ node_get(agent->node, "sandbox"), agent_key, ORIGIN_FILE, 0 };
+	if (!settings->config_path) {
+		defaults->node = json5_read(&document, span_of(without_file), "", err);
+		defaults->kind = ORIGIN_DEFAULT;
+	}
+	layers.items[2] =
+		(struct layer){ flag_block(&document, layers.caller, settings->config_path),
+				SANDBOX_KEY, ORIGIN_FLAG, 0 };
+
+	const char *scope = node_get_text(agent->node, "scope");
+	if (text_equal(scope ? scope : node_get_text(defaults->node, "scope"), "shared"))
+		agent->ignored = KEY_SHARED;
+	return layers_store(settings, sandbox_keys, &layers, err);
+}
+
+static int store_all(struct settings *settings, const struct config *config,
+		     const struct caller *caller, const char *agent_name, const char *session,
+		     struct err *err)
+{
+	const struct node *root = config_root(config);
+	AUTO_FREE char *base = settings->config_path ? path_parent(settings->config_path) : NULL;
+	struct layers layers = {
+		.items = { { node_get(root, "session"), "session", ORIGIN_FILE, 0 } },
+		.secrets = node_get(root, "secrets"),
+		.caller = caller,
+		.base = base,
+		.name_prefix = "session",
+		.recorder = settings,
+	};
+	if (layers_store(settings, session_keys, &layers, err) < 0 ||
+	    settings_identify(settings, config, agent_name, session, err) < 0)
+		return -1;
+
+	const struct agent *agent = roster_find(config_roster(config), settings->agent_id);
+	layers.name_prefix = NULL;
+	layers.items[0].node = node_get(node_get(root, "agents"), "defaults");
+	layers.items[0].key = DEFAULTS_KEY;
+	layers.items[1] = (struct layer){ agent ? agent->node : NULL, agent ? agent->key : "",
+					  ORIGIN_FILE, 0 };
+	if (layers_store(settings, workspace_keys, &layers, err) < 0)
+		return -1;
+	return store_sandbox(settings, layers, err);
+}
+
+struct settings *settings_resolve(const struct config *config, const struct caller *caller,
+				  const char *agent, const char *session, struct err *err)
+{
+	AUTO_SETTINGS struct settings *settings = xcalloc(1, sizeof(*settings));
+	settings->config_path = xstrdup(config_path(config));
+	if (store_all(settings, config, caller, agent, session, err) < 0 ||
+	    workspace_settle(settings, config, caller, err) < 0)
+		return NULL;
+
+	AUTO_FREE char *backend = settings->backend;
+	settings->backend = copy_folded(backend);
+	settings->target_from_flag = caller->target;
+	settings->mode_is_set =
+		!settings->config_path || settings_origin(settings, "mode")->kind != ORIGIN_DEFAULT;
+	settings->sandboxed = settings->mode == MODE_ALL ||
+			      (settings->mode == MODE_NON_MAIN &&
+			       !text_equal(settings->session_key, settings->main_session_key));
+	return mem_take(&settings);
+}
+
+void settings_free(struct settings *settings)
+{
+	if (!settings)
+		return;
+	layers_clear_target(settings, sandbox_keys);
+	layers_clear_target(settings, workspace_keys);
+	layers_clear_target(settings, session_keys);
+	for (size_t i = 0; i < settings->origin_count; i++) {
+		free(settings->origins[i].name);
+		free(settings->origins[i].key);
+	}
+	free(settings->origins);
+	free(settings->config_path);
+	free(settings->agent_id);
+	free(settings->session_key);
+	free(settings->session_as_named);
+	free(settings->main_session_key);
+	free(settings->workspace_real);
+	free(settings);
+}
+
+const struct origin *settings_origin(const struct settings *settings, const char *name)
+{
+	for (size_t i = 0; i < settings->origin_count; i++)
+		if (text_equal(settings->origins[i].name, name))
+			return &settings->origins[i];
+	return NULL;
+}
+
+int settings_blame(const struct settings *settings, const char *name, struct err *err)
+{
+	const struct origin *origin = settings_origin(settings, name);
+	return origin ? err_key(err, "%s", origin->key) : err_key(err, SANDBOX_KEY ".%s", name);
+}
+
+int settings_check_call(const struct settings *settings, struct err *err)
+{
+	if (!settings->mode_is_set) {
+		err_set(err, ERR_CONFIG, SANDBOX_KEY ".mode is not set in %s",
+			settings->config_path);
+		err_hint(err, "Set it to \"all\" or \"non-main\", or to \"off\" to run tools "
+			      "without a sandbox.");
+		return settings_blame(settings, "mode", err);
+	}
+	if (settings->mode == MODE_NON_MAIN && !settings->session_given) {
+		err_set(err, ERR_INVALID, "the call names no session, and %s is non-main",
+			settings_origin(settings, "mode")->key);
+		err_hint(err, "Pass --session KEY; `--session main` runs without a sandbox.");
+		return settings_blame(settings, "mode", err);
+	}
+	return 0;
+}

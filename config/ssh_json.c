@@ -1,0 +1,151 @@
+/* The ssh block as the registry keeps it: a member for each stored row of ssh_keys. */
+#include "config/settings.h"
+
+#include "base/text.h"
+#include "config/layers.h"
+
+#include <jansson.h>
+
+#define FORMAT_VERSION 1
+
+/* A path may hold any bytes, and a JSON string only UTF-8. */
+static json_t *encode_text(const char *text)
+{
+	if (!text)
+		return json_null();
+	if (utf8_valid(span_of(text)))
+		return json_string(text);
+	AUTO_BUF struct buf encoded = { 0 };
+	base64_encode(&encoded, span_of(text));
+	return json_pack("{ss}", "base64", encoded.data);
+}
+
+static bool decode_text(char **out, const json_t *value)
+{
+	const char *encoded = json_string_value(json_object_get(value, "base64"));
+	AUTO_BUF struct buf bytes = { 0 };
+	if (encoded && base64_decode(&bytes, span_of(encoded)) == 0)
+		*out = buf_take(&bytes);
+	else
+		*out = xstrdup(json_string_value(value));
+	return *out || !value || json_is_null(value);
+}
+
+static json_t *encode_secret(const struct secret_source *source)
+{
+	const struct secret_provider *provider = &source->provider;
+	if (source->kind == SECRET_UNSET)
+		return json_null();
+	if (source->kind == SECRET_INLINE)
+		return json_pack("{ss}", "source", secret_kind_name(source->kind));
+	json_t *allowlist = provider->has_allowlist ? json_array() : json_null();
+	for (size_t i = 0; i < provider->allowlist.count; i++)
+		json_array_append_new(allowlist, json_string(provider->allowlist.items[i]));
+	return json_pack("{ss ss ss sb so so sb sI}", "source", secret_kind_name(source->kind),
+			 "provider", provider->name, "id", source->id, "undefined",
+			 provider->undefined, "allowlist", allowlist, "path",
+			 encode_text(provider->path), "singleValue", provider->single_value,
+			 "maxBytes", (json_int_t)provider->max_bytes);
+}
+
+static bool decode_secret(struct secret_source *source, json_t *value)
+{
+	source->kind = secret_kind_named(json_string_value(json_object_get(value, "source")));
+	if (source->kind == SECRET_UNSET)
+		return !value || json_is_null(value);
+	if (source->kind == SECRET_INLINE)
+		return true;
+	const char *name, *id;
+	int undefined, single_value;
+	json_int_t max_bytes;
+	json_t *allowlist, *path;
+	if (json_unpack(value, "{ss ss sb so so sb sI}", "provider", &name, "id", &id, "undefined",
+			&undefined, "allowlist", &allowlist, "path", &path, "singleValue",
+			&single_value, "maxBytes", &max_bytes) < 0 ||
+	    (uint64_t)max_bytes > SECRET_MAX_BYTES)
+		return false;
+	source->id = xstrdup(id);
+	struct secret_provider *provider = &source->provider;
+	*provider = (struct secret_provider){
+		.name = xstrdup(name),
+		.undefined = undefined,
+		.has_allowlist = json_is_array(allowlist),
+		.single_value = single_value,
+		.max_bytes = (uint64_t)max_bytes,
+	};
+	for (size_t i = 0; i < json_array_size(allowlist); i++)
+		if (json_is_string(json_array_get(allowlist, i)))
+			strv_add(&provider->allowlist,
+				 json_string_value(json_array_get(allowlist, i)));
+	return decode_text(&provider->path, path) &&
+	       (source->kind != SECRET_FILE || undefined || provider->path);
+}
+
+char *settings_ssh_to_json(const struct settings *settings)
+{
+	json_auto_t *block = json_pack("{si}", "version", FORMAT_VERSION);
+	for (const struct key *key = ssh_keys; key->name; key++) {
+		const void *field = (const char *)settings + key->offset;
+		if (!(key->flags & KEY_STORED))
+			continue;
+		if (key->type == KEY_BOOL)
+			json_object_set_new(block, key->name, json_boolean(*(const bool *)field));
+		else if (key->type == KEY_SECRET)
+			json_object_set_new(block, key->name, encode_secret(field));
+		else if (key_holds_text(key))
+			json_object_set_new(block, key->name, encode_text(*(char *const *)field));
+	}
+	return json_dumps(block, JSON_COMPACT);
+}
+
+static bool decode_block(struct settings *stored, json_t *block)
+{
+	bool valid = true;
+	for (const struct key *key = ssh_keys; key->name && valid; key++) {
+		void *field = (char *)stored + key->offset;
+		json_t *value = json_object_get(block, key->name);
+		if (!(key->flags & KEY_STORED))
+			continue;
+		if (key->type == KEY_BOOL) {
+			*(bool *)field = json_is_true(value);
+			valid = json_is_boolean(value);
+		} else if (key->type == KEY_SECRET) {
+			valid = decode_secret(field, value);
+		} else if (key_holds_text(key)) {
+			valid = decode_text(field, value);
+		}
+	}
+	return valid && stored->ssh.workspace_root;
+}
+
+static void move_inline_secrets(struct settings *stored, struct settings *present)
+{
+	for (const struct key *key = ssh_keys; key->name; key++) {
+		struct secret_source *to = (void *)((char *)stored + key->offset);
+		struct secret_source *from = (void *)((char *)present + key->offset);
+		if (key->type == KEY_SECRET && to->kind == SECRET_INLINE) {
+			*to = *from;
+			*from = (struct secret_source){ 0 };
+		}
+	}
+}
+
+int settings_ssh_overlay(struct settings *settings, const char *json, struct err *err)
+{
+	json_auto_t *block = json_loads(json, 0, NULL);
+	json_int_t version = json_integer_value(json_object_get(block, "version"));
+	if (version > FORMAT_VERSION)
+		return err_set(err, ERR_VERSION,
+			       "a newer version stored this sandbox's ssh settings");
+	struct settings stored = { 0 };
+	if (version < 1 || !decode_block(&stored, block)) {
+		layers_clear_target(&stored, ssh_keys);
+		err_set(err, ERR_IO, "this sandbox's stored ssh settings are damaged");
+		return err_hint(err,
+				"Restore the state directory from a backup, or use a new one.");
+	}
+	move_inline_secrets(&stored, settings);
+	layers_clear_target(settings, ssh_keys);
+	settings->ssh = stored.ssh;
+	return 0;
+}

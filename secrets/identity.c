@@ -1,0 +1,145 @@
+#include "secrets/identity.h"
+
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/random.h"
+#include "base/text.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#define PARENT_NAME "identities"
+#define BOM "\xef\xbb\xbf"
+#define OPEN_DIR (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+
+/*
+ * A folder is live while its lock is held, and the kernel drops that with the process. The
+ * parent's lock keeps a sweep away between making a folder and locking it.
+ */
+struct identity_dir {
+	int parent_fd, fd;
+	char name[RANDOM_TOKEN_SIZE];
+	char *path;
+	char *files[IDENTITY_PART_COUNT];
+};
+
+static const char *const file_names[IDENTITY_PART_COUNT] = {
+	[IDENTITY_KEY] = "identity",
+	[IDENTITY_CERTIFICATE] = "identity-cert.pub",
+	[IDENTITY_KNOWN_HOSTS] = "known_hosts",
+};
+
+static size_t line_end_len(const char *text)
+{
+	static const char *const spellings[] = { "\r\n", "\r", "\n", "\\r\\n", "\\r", "\\n" };
+	for (size_t i = 0; i < ARRAY_LEN(spellings); i++)
+		if (text_starts_with(text, spellings[i]))
+			return strlen(spellings[i]);
+	return 0;
+}
+
+void identity_normalize(struct secret *material)
+{
+	struct span in = secret_span(material);
+	char *out = xcalloc(1, in.len + 2);
+	size_t len = 0;
+	for (size_t i = 0; i < in.len;) {
+		size_t line_end = line_end_len(in.data + i);
+		if (len == 0 && text_starts_with(in.data + i, BOM)) {
+			i += strlen(BOM);
+			continue;
+		}
+		char byte = *(line_end ? "\n" : in.data + i);
+		if (len > 0 || !isspace((unsigned char)byte))
+			out[len++] = byte;
+		i += line_end ? line_end : 1;
+	}
+	while (len > 0 && isspace((unsigned char)out[len - 1]))
+		out[--len] = '\0';
+	if (len > 0)
+		out[len++] = '\n';
+	secret_clear(material);
+	*material = (struct secret){ out, len };
+}
+
+static int lock(int fd, int operation)
+{
+	int result;
+	do
+		result = flock(fd, operation);
+	while (result < 0 && errno == EINTR);
+	return result;
+}
+
+struct identity_dir *identity_dir_create(const char *state_dir, struct err *err)
+{
+	AUTO_FREE char *parent = path_join(state_dir, PARENT_NAME);
+	int parent_fd = dir_open_private(parent, err);
+	if (parent_fd < 0)
+		return NULL;
+	AUTO_IDENTITY_DIR struct identity_dir *dir = xcalloc(1, sizeof(*dir));
+	dir->parent_fd = parent_fd;
+	dir->fd = -1;
+	random_token(dir->name);
+	dir->path = path_join(parent, dir->name);
+	if (lock(parent_fd, LOCK_SH) == 0 && mkdirat(parent_fd, dir->name, 0700) == 0)
+		dir->fd = openat(parent_fd, dir->name, OPEN_DIR);
+	if (dir->fd < 0 || fchmod(dir->fd, 0700) < 0 || lock(dir->fd, LOCK_SH) < 0 ||
+	    lock(parent_fd, LOCK_UN) < 0) {
+		err_sys(err, "cannot create %s", dir->path);
+		return NULL;
+	}
+	return mem_take(&dir);
+}
+
+const char *identity_dir_write(struct identity_dir *dir, enum identity_part part,
+			       struct span material, struct err *err)
+{
+	AUTO_SECRET struct secret text = { 0 };
+	secret_set(&text, material);
+	identity_normalize(&text);
+	const char *name = file_names[part];
+	/* Not synced: a key that never reaches the disk is all the better. */
+	AUTO_FD int fd = openat(dir->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (fd < 0 || fchmod(fd, 0600) < 0 || fd_write_all(fd, text.data, text.len) < 0 ||
+	    close(fd_take(&fd)) < 0) {
+		err_sys(err, "cannot write %s/%s", dir->path, name);
+		return NULL;
+	}
+	return dir->files[part] = path_join(dir->path, name);
+}
+
+void identity_dir_remove(struct identity_dir *dir)
+{
+	if (!dir)
+		return;
+	/* Whatever stays is unlocked, so the next sweep takes it. */
+	struct err ignored;
+	dir_remove_tree(dir->parent_fd, dir->name, &ignored);
+	fd_drop(&dir->fd);
+	fd_drop(&dir->parent_fd);
+	for (size_t i = 0; i < IDENTITY_PART_COUNT; i++)
+		free(dir->files[i]);
+	free(dir->path);
+	free(dir);
+}
+
+void identity_sweep(const char *state_dir)
+{
+	AUTO_FREE char *parent = path_join(state_dir, PARENT_NAME);
+	AUTO_FD int parent_fd = open(parent, OPEN_DIR);
+	AUTO_STRV struct strv names = { 0 };
+	if (parent_fd < 0 || lock(parent_fd, LOCK_EX) < 0)
+		return;
+	dir_list(&names, parent_fd);
+	lock(parent_fd, LOCK_UN);
+	for (size_t i = 0; i < names.count; i++) {
+		struct err ignored;
+		AUTO_FD int fd = openat(parent_fd, names.items[i], OPEN_DIR);
+		if (fd >= 0 && lock(fd, LOCK_EX | LOCK_NB) == 0)
+			dir_remove_tree(parent_fd, names.items[i], &ignored);
+	}
+}
