@@ -83,6 +83,9 @@ static int receive_change(struct commit *commit, struct wire *wire, struct err *
 		return -1;
 	if (change->action == CHANGE_REMOVE)
 		return 0;
+	/* What is there now will be removed first or fail the guard, so it passes on no mode. */
+	if (change->guard == GUARD_ABSENT)
+		location.absence = ENOENT;
 	if (!location.absence)
 		change->inherited = location.status;
 	if (draft_open(&change->draft, &location, new_mode, commit->count > MAX_NAMELESS_DRAFTS) <

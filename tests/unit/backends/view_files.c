@@ -250,6 +250,17 @@ TEST(a_file_becomes_a_folder)
 	assert_entries(".", "a");
 }
 
+TEST(a_link_becomes_a_file_of_its_own)
+{
+	assert_ok(chmod("a", 0700));
+	assert_ok(symlink("a", "link"));
+	change("link", NULL, NULL);
+	change("link", "own", "");
+	assert_string_equal(commit(), "ok");
+	assert_int_equal(status_of("link").st_mode, S_IFREG | 0644);
+	assert_file("a", "old");
+}
+
 TEST(a_failed_guard_changes_nothing)
 {
 	static const char *const guards[][2] = { { "a", "other" }, { "a", "" }, { "gone", "old" } };
@@ -348,6 +359,7 @@ int main(void)
 		FILES_TEST(load_describes_files_within_its_limit),
 		FILES_TEST(writes_keep_modes_and_links),
 		FILES_TEST(a_file_becomes_a_folder),
+		FILES_TEST(a_link_becomes_a_file_of_its_own),
 		FILES_TEST(a_failed_guard_changes_nothing),
 		FILES_TEST(a_late_failure_is_rolled_back),
 		FILES_TEST(a_cut_link_or_a_cancel_leaves_nothing),
