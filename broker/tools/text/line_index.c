@@ -2,7 +2,7 @@
 
 #include "broker/tools/text/fold.h"
 
-/* About a second's work. It takes thousands of hunks in a huge file of few distinct lines. */
+/* A few seconds' work. It takes thousands of hunks in a huge file of few distinct lines. */
 #define MAX_STEPS 400000000
 #define HASH_BASE 0x9e3779b97f4a7c15U
 

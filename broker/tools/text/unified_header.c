@@ -56,7 +56,7 @@ static size_t unquote(struct buf *name, struct span text)
 			at += 3;
 		} else if (byte == '\\' && at < text.len) {
 			byte = text.data[at++];
-			const char *letter = memchr(letters, byte, strlen(letters));
+			const char *letter = byte ? strchr(letters, byte) : NULL;
 			if (letter)
 				byte = (char)('\a' + (letter - letters));
 		}
