@@ -79,8 +79,10 @@ install_packages() {
 		as_root touch /etc/ssh/sshd_not_to_be_run
 	fi
 	as_root apt-get update -qq || echo "Some package lists are stale; trying with them." >&2
-	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
-		-o DPkg::Lock::Timeout=120 -o Dpkg::Use-Pty=0 "$@" >/dev/null
+	local log
+	log=$(as_root env DEBIAN_FRONTEND=noninteractive apt-get install -q -y \
+		--no-install-recommends -o DPkg::Lock::Timeout=120 "$@" 2>&1) ||
+		fail "$log" "apt-get could not install: $*"
 }
 
 action=install_packages
