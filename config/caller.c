@@ -1,11 +1,9 @@
 #include "config/caller.h"
 
+#include "base/account.h"
 #include "base/path.h"
 
-#include <pthread.h>
-#include <pwd.h>
 #include <string.h>
-#include <unistd.h>
 
 void caller_clear(struct caller *caller)
 {
@@ -31,24 +29,6 @@ const char *caller_getenv(const struct caller *caller, const char *name)
 {
 	const char *value = strv_getenv(&caller->env, name);
 	return value && *value ? value : NULL;
-}
-
-static char *home_of_account;
-
-static void look_up_account(void)
-{
-	char storage[16 * KIB];
-	struct passwd entry, *found = NULL;
-	getpwuid_r(geteuid(), &entry, storage, sizeof(storage), &found);
-	if (found && found->pw_dir[0] == '/')
-		home_of_account = path_normalize(found->pw_dir);
-}
-
-const char *account_home(void)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	pthread_once(&once, look_up_account);
-	return home_of_account;
 }
 
 char *caller_home(const struct caller *caller)

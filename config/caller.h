@@ -17,8 +17,6 @@ void caller_clear(struct caller *caller);
 void caller_copy(struct caller *to, const struct caller *from);
 /* A variable's value; NULL if it is unset or empty. */
 const char *caller_getenv(const struct caller *caller, const char *name);
-/* From the password database; may be NULL. */
-const char *account_home(void);
 /* The caller's HOME, else account_home(). Free it. */
 char *caller_home(const struct caller *caller);
 /*

@@ -1,5 +1,6 @@
 #include "config/workspace.h"
 
+#include "base/account.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "config/agents.h"

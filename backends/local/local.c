@@ -1,7 +1,7 @@
 #include "backends/local/local.h"
 
-#include "backends/account.h"
 #include "backends/transport.h"
+#include "base/account.h"
 #include "base/path.h"
 #include "base/spawn.h"
 
@@ -45,7 +45,7 @@ static int local_open(struct transport *transport, const struct route *route, st
 	AUTO_FREE char *worker = spawn_helper_path(name, err);
 	if (!worker)
 		return -1;
-	AUTO_FREE char *home = xasprintf("HOME=%s", account_home());
+	AUTO_FREE char *home = xasprintf("HOME=%s", account_home() ?: "/");
 	char *argv[] = { worker, "link", NULL }, *env[] = { home, NULL };
 	return transport_spawn(transport, argv, env, -1, err);
 }

@@ -1,6 +1,6 @@
 #include "backends/ssh/target.h"
 
-#include "backends/account.h"
+#include "base/account.h"
 #include "base/text.h"
 
 #include <arpa/inet.h>
