@@ -31,7 +31,7 @@ secrets_SOURCES := $(call sources_in,secrets)
 sync_SOURCES := $(call sources_in,sync)
 backends_SOURCES := $(call sources_in,backends backends/local backends/ssh)
 broker_SOURCES := $(filter-out %/main.c,\
-	$(call sources_in,broker broker/bridge broker/daemon broker/tools broker/tools/text))
+	$(call sources_in,broker broker/admin broker/bridge broker/daemon broker/tools broker/tools/text))
 CLI_SOURCES := $(call sources_in,broker/cli) broker/json.c broker/state_dir.c
 SSH_SOURCES := $(call sources_in,backends/ssh/libssh)
 WORKER_SOURCES := $(call sources_in,backends/worker backends/worker/*) backends/protocol.c

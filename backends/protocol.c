@@ -1,5 +1,25 @@
 #include "backends/protocol.h"
 
+void hello_put(struct buf *out)
+{
+	AUTO_BUF struct buf payload = { 0 };
+	wire_put_u32(&payload, PROTOCOL_VERSION);
+	frame_put(out, &(struct frame){ .kind = FRAME_HELLO, .payload = buf_span(&payload) });
+}
+
+int hello_check(const struct frame *frame, const char *peer, struct err *err)
+{
+	struct wire wire = wire_over(frame->payload);
+	uint32_t version = wire_u32(&wire);
+	if (frame->kind != FRAME_HELLO || wire.bad)
+		return err_set(err, ERR_PROTOCOL, "%s did not start with a greeting", peer);
+	if (version == PROTOCOL_VERSION)
+		return 0;
+	err_set(err, ERR_VERSION, "%s speaks protocol %u, and this program %u", peer, version,
+		PROTOCOL_VERSION);
+	return err_hint(err, "Run `sandbox stop` and `sandbox shutdown`, then try again.");
+}
+
 void cell_settings_put(struct buf *out, const struct cell_settings *settings)
 {
 	wire_put_str(out, settings->workspace_dir);

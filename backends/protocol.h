@@ -5,12 +5,13 @@
  */
 #pragma once
 
+#include "base/frame.h"
 #include "base/stream.h"
 
 #define PROTOCOL_VERSION 1
 
 /*
- * < FRAME_HELLO: u32 version. The worker's first bytes.
+ * < FRAME_HELLO: u32 version. The worker's first frame, and a service's first to the worker.
  * > FRAME_CONNECT: u8 service, str root, str owner (both "" for the steward).
  * < FRAME_DISCONNECT: err. From the daemon it has no payload.
  */
@@ -18,6 +19,13 @@ enum service {
 	SERVICE_STEWARD, /* makes and removes roots; lives as long as the link */
 	SERVICE_CELL,	 /* runs the tools of one sandbox; outlives the link */
 };
+
+void hello_put(struct buf *out);
+int hello_check(const struct frame *frame, const char *peer, struct err *err);
+
+/* Where tools see the workspace, and under `ro` the agent's. */
+#define VISIBLE_WORKSPACE "/workspace"
+#define VISIBLE_AGENT "/agent"
 
 /* The folders of a root. */
 #define ROOT_WORKSPACE "workspace"

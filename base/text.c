@@ -90,6 +90,17 @@ bool utf8_valid(struct span text)
 	return text.len == 0 || valid_prefix(text) == text.len;
 }
 
+size_t utf8_whole_length(struct span text)
+{
+	for (size_t back = 1; back <= 3 && back <= text.len; back++) {
+		uint8_t byte = (uint8_t)text.data[text.len - back];
+		size_t needed = byte >= 0xf0 ? 4 : byte >= 0xe0 ? 3 : byte >= 0xc0 ? 2 : 1;
+		if (!utf8_is_continuation((char)byte))
+			return needed > back ? text.len - back : text.len;
+	}
+	return text.len;
+}
+
 void utf8_repair(struct buf *out, struct span text)
 {
 	while (text.len > 0) {

@@ -16,6 +16,14 @@ size_t text_distance(const char *a, const char *b);
 size_t utf8_decode(uint32_t *code_point, struct span text);
 void utf8_encode(struct buf *out, uint32_t code_point);
 bool utf8_valid(struct span text);
+/* The length without a character that the end of text cuts in two. */
+size_t utf8_whole_length(struct span text);
+
+static inline bool utf8_is_continuation(char byte)
+{
+	return (byte & 0xc0) == 0x80;
+}
+
 /* Appends text with U+FFFD for each byte that is not UTF-8. */
 void utf8_repair(struct buf *out, struct span text);
 

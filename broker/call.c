@@ -24,9 +24,16 @@ void call_clear(struct call *call)
 	pthread_mutex_destroy(&call->lock);
 }
 
+int call_load_config(struct call *call, struct err *err)
+{
+	if (!call->config)
+		call->config = config_load(call->caller, err);
+	return call->config ? 0 : -1;
+}
+
 int call_resolve(struct call *call, struct err *err)
 {
-	if (!call->config && !(call->config = config_load(call->caller, err)))
+	if (call_load_config(call, err) < 0)
 		return -1;
 	if (!call->settings)
 		call->settings = settings_resolve(call->config, call->caller, call->agent,
@@ -82,14 +89,16 @@ void call_notice(struct call *call, const char *format, ...)
 	va_end(args);
 
 	if (call->notify) {
-		call->notify(call, "notice", json_pack("{s:o}", "message", json_text_or_null(text)));
+		call->notify(call, "notice",
+			     json_pack("{s:o}", "message", json_text_or_null(text)));
 		return;
 	}
 	json_t *notices = json_object_get(call->result, "notices");
 	if (!notices)
 		call_set(call, "notices", notices = json_array());
 	if (json_array_size(notices) < MAX_NOTICES)
-		json_array_append_new(notices, json_text((struct span){ text, strnlen(text, 4 * KIB) }));
+		json_array_append_new(notices,
+				      json_text((struct span){ text, strnlen(text, 4 * KIB) }));
 }
 
 void call_progress(struct call *call, const char *phase, uint64_t files, uint64_t bytes, bool done)
@@ -97,5 +106,6 @@ void call_progress(struct call *call, const char *phase, uint64_t files, uint64_
 	if (call->notify)
 		call->notify(call, "progress",
 			     json_pack("{s:s,s:I,s:I,s:b}", "phase", phase, "files",
-				       (json_int_t)files, "bytes", (json_int_t)bytes, "done", done));
+				       (json_int_t)files, "bytes", (json_int_t)bytes, "done",
+				       done));
 }

@@ -9,13 +9,16 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+/* How often a wait that no stream can interrupt looks for a cancel. */
+#define CALL_CANCEL_POLL_MS 50
+
 /* What all calls share. */
 struct broker {
 	const char *state_dir;
 	int state_fd;
 	struct registry *registry;
 	struct link_pool *links;
-	struct sandbox_table *sandboxes;
+	struct gates *gates;
 };
 
 struct call {
@@ -46,7 +49,9 @@ struct call {
 void call_init(struct call *call);
 void call_clear(struct call *call);
 
-/* Reads the caller's config as it is now, and works out the settings for this call. */
+/* Reads the caller's config as it is now, once for each call. */
+int call_load_config(struct call *call, struct err *err);
+/* Loads the config and works out the settings for this call. */
 int call_resolve(struct call *call, struct err *err);
 
 /* Closes the call's present stream and takes this one, which may be NULL, in its place. */

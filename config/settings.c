@@ -114,6 +114,24 @@ struct settings *settings_resolve(const struct config *config, const struct call
 	return mem_take(&settings);
 }
 
+struct settings *settings_defaults(const struct config *config, const struct caller *caller,
+				   struct err *err)
+{
+	AUTO_SETTINGS struct settings *settings = xcalloc(1, sizeof(*settings));
+	const struct node *root = config_root(config);
+	settings->config_path = xstrdup(config_path(config));
+	AUTO_FREE char *base = settings->config_path ? path_parent(settings->config_path) : NULL;
+	struct layers layers = {
+		.items = { { .node = node_get(node_get(root, "agents"), "defaults") },
+			   { .key = "" } },
+		.secrets = node_get(root, "secrets"),
+		.caller = caller,
+		.base = base,
+		.recorder = settings,
+	};
+	return store_sandbox(settings, layers, err) < 0 ? NULL : mem_take(&settings);
+}
+
 void settings_free(struct settings *settings)
 {
 	if (!settings)

@@ -71,6 +71,9 @@ struct settings {
 /* agent and session may be NULL. Resolves no secret. NULL on failure. */
 struct settings *settings_resolve(const struct config *config, const struct caller *caller,
 				  const char *agent, const char *session, struct err *err);
+/* Only what is under agents.defaults.sandbox: no agent, session or workspace. */
+struct settings *settings_defaults(const struct config *config, const struct caller *caller,
+				   struct err *err);
 /* Takes NULL too. */
 void settings_free(struct settings *settings);
 

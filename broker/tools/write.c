@@ -39,8 +39,9 @@ int tool_write(struct call *call, struct err *err)
 	if (param_required(param_path(&path, call->params, err), "path", err) < 0 ||
 	    param_encoding(&encoding, call->params, err) < 0)
 		return -1;
-	if (!attached && param_required(param_content(&content, call->params, "content", encoding, err),
-					"content", err) < 0)
+	if (!attached &&
+	    param_required(param_content(&content, call->params, "content", encoding, err),
+			   "content", err) < 0)
 		return -1;
 
 	uint64_t bytes = content.len;

@@ -1,0 +1,159 @@
+#include "backends/worker/cell/cell.h"
+
+#include "backends/worker/cell/exec.h"
+#include "backends/worker/files/files.h"
+#include "backends/worker/service.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/sock.h"
+#include "base/thread.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+
+/* With no link and no process there is nothing to keep, and waking again is cheap. */
+#define IDLE_EXIT_MS (2 * SECOND_MS)
+#define ROOT_CHECK_MS (10 * SECOND_MS)
+/* On stop, how long calls in flight get to answer once their commands are gone. */
+#define LAST_ANSWERS_MS SECOND_MS
+
+/* A process is one cell. */
+static struct {
+	const char *root;
+	struct jail jail;
+	atomic_int holds, requests;
+	int changed_fd; /* signalled when either count falls to 0 and that matters */
+	atomic_bool stopping;
+} cell = { .jail = JAIL_INIT };
+
+static const struct {
+	enum message_type op;
+	int (*run)(const struct view *view, struct stream *stream, struct wire *request,
+		   struct err *err);
+} file_ops[] = {
+	{ OP_READ, files_read },
+	{ OP_LIST, files_list },
+	{ OP_LOAD, files_load },
+	{ OP_COMMIT, files_commit },
+};
+
+void cell_hold(void)
+{
+	cell.holds++;
+}
+
+void cell_release(void)
+{
+	if (--cell.holds == 0)
+		eventfd_write(cell.changed_fd, 1);
+}
+
+static int dispatch(const struct place *place, struct stream *stream, struct err *err)
+{
+	struct message request;
+	if (stream_receive(&request, stream, err) < 0)
+		return -1;
+	if (request.type == OP_EXEC)
+		return exec_serve(place, &cell.jail, stream, &request.wire, err);
+	for (size_t i = 0; i < ARRAY_LEN(file_ops); i++)
+		if (file_ops[i].op == request.type)
+			return file_ops[i].run(place->view, stream, &request.wire, err);
+	return stream_unexpected(&request, err);
+}
+
+static int serve_request(struct stream *stream, struct err *err)
+{
+	struct message message;
+	struct cell_settings settings;
+	if (stream_expect(&message, stream, MSG_SETTINGS, err) < 0)
+		return -1;
+	cell_settings_get(&settings, &message.wire);
+	if (wire_finish(&message.wire, "set of settings", err) < 0)
+		return -1;
+
+	struct place place;
+	cell.requests++;
+	int status = place_open(&place, cell.root, CELL_ROOT_FD, &settings, err);
+	if (status == 0)
+		status = dispatch(&place, stream, err);
+	place_clear(&place);
+	if (cell.stopping)
+		stream_flush(stream);
+	if (--cell.requests == 0 && cell.stopping)
+		eventfd_write(cell.changed_fd, 1);
+	return status;
+}
+
+static void *serve_connection(void *argument)
+{
+	AUTO_FREE int *fd = argument;
+	service_run(*fd, serve_request);
+	close(*fd);
+	cell_release();
+	return NULL;
+}
+
+static void accept_connection(void)
+{
+	struct err err;
+	int *fd = xmalloc(sizeof(*fd));
+	cell_hold();
+	*fd = sock_accept_own(CELL_LISTEN_FD);
+	if (*fd >= 0 && thread_start(serve_connection, fd, &err) == 0)
+		return;
+	fd_drop(fd);
+	free(fd);
+	cell_release();
+}
+
+static void serve_until_idle_or_stopped(int signal_fd)
+{
+	struct pollfd watched[] = { { .fd = signal_fd, .events = POLLIN },
+				    { .fd = CELL_LISTEN_FD, .events = POLLIN },
+				    { .fd = cell.changed_fd, .events = POLLIN } };
+	for (;;) {
+		eventfd_t ignored;
+		eventfd_read(cell.changed_fd, &ignored);
+		bool idle = cell.holds == 0;
+		int ready = poll(watched, ARRAY_LEN(watched), idle ? IDLE_EXIT_MS : ROOT_CHECK_MS);
+		/* Nobody could ever reach or stop a cell whose root has gone. */
+		if (ready == 0 && (idle || !place_root_exists(cell.root, CELL_ROOT_FD)))
+			return;
+		if (watched[0].revents)
+			return;
+		if (watched[1].revents)
+			accept_connection();
+	}
+}
+
+int cell_main(char **arguments)
+{
+	cell.root = arguments[0];
+	prctl(PR_SET_DUMPABLE, 0);
+	for (int fd = CELL_LISTEN_FD; fd <= CELL_ROOT_FD; fd++)
+		fcntl(fd, F_SETFD, FD_CLOEXEC);
+
+	sigset_t stop_signals;
+	sigemptyset(&stop_signals);
+	sigaddset(&stop_signals, SIGTERM);
+	sigprocmask(SIG_BLOCK, &stop_signals, NULL);
+	int signal_fd = signalfd(-1, &stop_signals, SFD_CLOEXEC);
+	cell.changed_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (signal_fd < 0 || cell.changed_fd < 0)
+		return 1;
+
+	serve_until_idle_or_stopped(signal_fd);
+	cell.stopping = true;
+	close(CELL_LISTEN_FD);
+	jail_close(&cell.jail);
+	int64_t deadline_ms = clock_now_ms() + LAST_ANSWERS_MS;
+	for (eventfd_t ignored;
+	     cell.requests > 0 && fd_wait(cell.changed_fd, POLLIN, deadline_ms) > 0;)
+		eventfd_read(cell.changed_fd, &ignored);
+	return 0;
+}

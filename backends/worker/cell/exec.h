@@ -1,0 +1,8 @@
+/* OP_EXEC: runs a command and carries its input and output over the stream. */
+#pragma once
+
+#include "backends/worker/cell/place.h"
+#include "backends/worker/jail/jail.h"
+
+int exec_serve(const struct place *place, struct jail *jail, struct stream *stream,
+	       struct wire *request, struct err *err);

@@ -1,0 +1,24 @@
+/* One request's picture of the sandbox: its folders, as the file tools and commands see them. */
+#pragma once
+
+#include "backends/protocol.h"
+#include "backends/worker/files/view.h"
+
+struct place {
+	const char *root;
+	struct view *view;
+	/* Where /workspace and /agent really are; agent_dir is NULL without one. */
+	char *workspace_dir, *agent_dir;
+};
+
+/* Opens the folders afresh, so that one which has vanished is noticed. */
+int place_open(struct place *place, const char *root, int root_fd,
+	       const struct cell_settings *settings, struct err *err);
+void place_clear(struct place *place);
+/* Whether the path still leads to the root that the cell was started on. */
+bool place_root_exists(const char *root, int root_fd);
+
+/* The path by which a command reaches one of the sandbox's folders. Free it. */
+char *place_command_folder(const struct place *place, const char *path, struct err *err);
+/* The variables that every command starts with. */
+void place_command_env(struct strv *env, const struct place *place);

@@ -1,0 +1,127 @@
+#include "backends/worker/cell/run.h"
+
+#include "backends/worker/cell/cell.h"
+#include "base/fd.h"
+#include "base/frame.h"
+#include "base/thread.h"
+#include "base/wire.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/socket.h>
+
+static void close_all(struct run *run)
+{
+	fd_drop(&run->stdin_fd);
+	fd_drop(&run->control_fd);
+	for (int i = 0; i < RUN_OUTPUTS; i++)
+		fd_drop(&run->output_fds[i]);
+}
+
+static int make_pipe(int *ours, int *theirs, bool we_write)
+{
+	int ends[2];
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return -1;
+	*ours = ends[we_write];
+	*theirs = ends[!we_write];
+	return fcntl(*ours, F_SETFL, O_NONBLOCK);
+}
+
+static int make_descriptors(struct run *run, int theirs[KEEPER_FD_COUNT], bool has_stdin)
+{
+	int pair[2];
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return -1;
+	run->control_fd = pair[0];
+	theirs[KEEPER_CONTROL] = pair[1];
+	for (int i = 0; i < RUN_OUTPUTS; i++)
+		if (make_pipe(&run->output_fds[i], &theirs[KEEPER_STDOUT + i], false) < 0)
+			return -1;
+	if (has_stdin)
+		return make_pipe(&run->stdin_fd, &theirs[KEEPER_STDIN], true);
+	return theirs[KEEPER_STDIN] = open("/dev/null", O_RDONLY | O_CLOEXEC);
+}
+
+int run_start(struct run *run, struct jail *jail, const struct strv *argv, const struct strv *env,
+	      const char *cwd, bool has_stdin, struct err *err)
+{
+	int theirs[KEEPER_FD_COUNT] = { -1, -1, -1, -1 };
+	*run = (struct run){ .stdin_fd = -1, .output_fds = { -1, -1 }, .control_fd = -1 };
+	int status = make_descriptors(run, theirs, has_stdin) < 0 ?
+			     err_sys(err, "cannot make pipes for a command") :
+			     jail_start_keeper(jail, theirs, err);
+	for (int i = 0; i < KEEPER_FD_COUNT; i++)
+		fd_drop(&theirs[i]);
+	if (status < 0) {
+		close_all(run);
+		return -1;
+	}
+	AUTO_BUF struct buf request = { 0 };
+	wire_put_strv(&request, argv);
+	wire_put_strv(&request, env);
+	wire_put_str(&request, cwd);
+	/* If the keeper never started, run_wait() finds out. */
+	frame_write(run->control_fd,
+		    &(struct frame){ .type = KEEPER_START, .payload = buf_span(&request) });
+	return 0;
+}
+
+void run_terminate(struct run *run)
+{
+	frame_write(run->control_fd, &(struct frame){ .type = KEEPER_TERMINATE });
+}
+
+int run_wait(struct run *run)
+{
+	struct frame_reader reader = { 0 };
+	struct frame frame;
+	struct err err;
+	/* A keeper that was killed cannot say more than that. */
+	int status = SIGKILL;
+	if (frame_read(&frame, &reader, run->control_fd, &err) > 0) {
+		struct wire wire = wire_over(frame.payload);
+		status = (int)wire_u32(&wire);
+		run->others_remain = wire_u8(&wire);
+	}
+	frame_reader_clear(&reader);
+	return status;
+}
+
+/* Without a reader, a server left running would die of SIGPIPE at its next log line. */
+static void *drain_until_all_ended(void *argument)
+{
+	AUTO_FREE struct run *run = argument;
+	for (;;) {
+		struct pollfd watched[] = { { .fd = run->output_fds[0], .events = POLLIN },
+					    { .fd = run->output_fds[1], .events = POLLIN },
+					    { .fd = run->control_fd, .events = POLLIN } };
+		poll(watched, ARRAY_LEN(watched), -1);
+		if (watched[RUN_OUTPUTS].revents)
+			break;
+		char dropped[16 * KIB];
+		for (int i = 0; i < RUN_OUTPUTS; i++)
+			if (watched[i].revents &&
+			    fd_read(watched[i].fd, dropped, sizeof(dropped)) == 0)
+				fd_drop(&run->output_fds[i]);
+	}
+	close_all(run);
+	cell_release();
+	return NULL;
+}
+
+void run_release(struct run *run)
+{
+	fd_drop(&run->stdin_fd);
+	if (run->others_remain) {
+		struct err err;
+		void *lingering = xmemdup(run, sizeof(*run));
+		cell_hold();
+		if (thread_start(drain_until_all_ended, lingering, &err) == 0)
+			return;
+		free(lingering);
+		cell_release();
+	}
+	close_all(run);
+}

@@ -1,0 +1,118 @@
+#include "backends/worker/jail/keeper.h"
+
+#include "backends/worker/jail/reaper.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/frame.h"
+#include "base/text.h"
+#include "base/wire.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+
+#define TERMINATE_GRACE_MS (5 * SECOND_MS)
+
+enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+
+static _Noreturn void fail_like_a_shell(int stderr_fd, const char *subject, int status)
+{
+	const char *cause = status == EXIT_NOT_FOUND ? "command not found" : strerror(errno);
+	struct buf shown = { 0 };
+	text_escape(&shown, span_of(subject));
+	dprintf(stderr_fd, "sandbox: %s: %s\n", buf_str(&shown), cause);
+	_exit(status);
+}
+
+static _Noreturn void become_command(const int fds[KEEPER_FD_COUNT], const struct strv *argv,
+				     const struct strv *env, const char *cwd)
+{
+	sigset_t none;
+	sigemptyset(&none);
+	for (int number = 1; number <= SIGTERM; number++)
+		signal(number, SIG_DFL);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	setsid();
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		dup2(fds[fd], fd);
+	if (chdir(cwd) < 0)
+		fail_like_a_shell(STDERR_FILENO, cwd, EXIT_CANNOT_RUN);
+
+	environ = (char **)strv_array(env);
+	execvp(argv->items[0], argv->items);
+	if (errno == ENOEXEC) {
+		/* A script with no #! line: the shell knows how to run it. */
+		struct strv by_shell = { 0 };
+		strv_add(&by_shell, "sh");
+		strv_add(&by_shell, "-c");
+		strv_add(&by_shell, "exec \"$0\" \"$@\"");
+		strv_extend(&by_shell, argv);
+		execv("/bin/sh", by_shell.items);
+	}
+	fail_like_a_shell(STDERR_FILENO, argv->items[0],
+			  errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+}
+
+static pid_t start_command(const int fds[KEEPER_FD_COUNT], struct span request)
+{
+	AUTO_STRV struct strv argv = { 0 }, env = { 0 };
+	struct wire wire = wire_over(request);
+	wire_strv(&wire, &argv);
+	wire_strv(&wire, &env);
+	const char *cwd = wire_str(&wire);
+	if (!wire_done(&wire) || argv.count == 0)
+		_exit(1);
+	pid_t pid = fork();
+	if (pid == 0)
+		become_command(fds, &argv, &env, cwd);
+	if (pid < 0)
+		fail_like_a_shell(fds[KEEPER_STDERR], "cannot start a process", 1);
+	for (int fd = KEEPER_STDIN; fd <= KEEPER_STDERR; fd++)
+		close(fds[fd]);
+	return pid;
+}
+
+static void report_exit(int control_fd, const struct reaper *reaper, bool others_remain)
+{
+	AUTO_BUF struct buf payload = { 0 };
+	wire_put_u32(&payload,
+		     (uint32_t)(reaper->watched_ended ? reaper->watched_status : SIGKILL));
+	wire_put_u8(&payload, others_remain);
+	frame_write(control_fd,
+		    &(struct frame){ .type = KEEPER_EXITED, .payload = buf_span(&payload) });
+}
+
+/* Waits for a child to end or for word from the cell; true if that was the word to terminate. */
+static bool told_to_terminate(int control_fd, const struct reaper *reaper)
+{
+	struct pollfd watched[] = { { .fd = control_fd, .events = POLLIN },
+				    { .fd = reaper->signal_fd, .events = POLLIN } };
+	return poll(watched, ARRAY_LEN(watched), -1) > 0 && watched[0].revents;
+}
+
+_Noreturn void keeper_run(const int fds[KEEPER_FD_COUNT])
+{
+	int control_fd = fds[KEEPER_CONTROL];
+	struct frame_reader reader = { 0 };
+	struct reaper reaper;
+	struct frame frame;
+	struct err err;
+	prctl(PR_SET_NAME, "sandbox-keeper");
+	if (reaper_init(&reaper) < 0 || frame_read(&frame, &reader, control_fd, &err) <= 0)
+		_exit(1);
+	reaper.watched = start_command(fds, frame.payload);
+
+	bool terminate = frame_reader_next(&frame, &reader, &err) != 0;
+	for (bool reported = false, alive = true; alive;) {
+		terminate = terminate || told_to_terminate(control_fd, &reaper);
+		if (terminate)
+			reaper_end_all(&reaper, TERMINATE_GRACE_MS);
+		alive = reaper_collect(&reaper) && !terminate;
+		if (!reported && (reaper.watched_ended || !alive)) {
+			report_exit(control_fd, &reaper, alive);
+			reported = true;
+		}
+	}
+	_exit(0);
+}

@@ -1,0 +1,261 @@
+#include "backends/worker/router.h"
+
+#include "backends/protocol.h"
+#include "backends/worker/dial.h"
+#include "base/clock.h"
+#include "base/fd.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+
+/* Services are not read while this much waits for the link. What goes to them, credit bounds. */
+#define LINK_BACKLOG_BYTES (256 * KIB)
+/* A ping can be stuck behind a long upload, so receiving anything earns a sign of life. */
+#define HEARTBEAT_MS (2 * SECOND_MS)
+/* The daemon pings every few seconds; after this long it is taken to be gone. */
+#define ABANDONED_MS (90 * SECOND_MS)
+#define REDIAL_PAUSE_MS 10
+#define DIAL_TIMEOUT_MS (20 * SECOND_MS)
+
+struct outbox {
+	struct buf bytes;
+	size_t sent;
+};
+
+struct channel {
+	uint32_t id;
+	enum service service;
+	char *root, *owner;
+	int fd;
+	/* Frames are held back until the service greets, so none is lost to an exiting cell. */
+	bool greeted, ended;
+	int64_t redial_ms, give_up_ms;
+	struct frame_reader input;
+	struct outbox output;
+};
+
+struct router {
+	struct frame_reader input;
+	struct outbox output;
+	int64_t heard_ms, spoke_ms;
+	struct channel *channels;
+	size_t channel_count;
+};
+
+static size_t outbox_len(const struct outbox *outbox)
+{
+	return outbox->bytes.len - outbox->sent;
+}
+
+static int outbox_write(struct outbox *outbox, int fd)
+{
+	if (outbox_len(outbox) == 0)
+		return 0;
+	ssize_t wrote = write(fd, outbox->bytes.data + outbox->sent, outbox_len(outbox));
+	if (wrote < 0)
+		return errno == EAGAIN || errno == EINTR ? 0 : -1;
+	outbox->sent += (size_t)wrote;
+	if (outbox->sent >= outbox_len(outbox)) {
+		buf_consume(&outbox->bytes, outbox->sent);
+		outbox->sent = 0;
+	}
+	return 0;
+}
+
+static void tell_daemon(struct router *router, const struct frame *frame)
+{
+	frame_put(&router->output.bytes, frame);
+	router->spoke_ms = clock_now_ms();
+}
+
+static void fail_channel(struct router *router, struct channel *channel, const struct err *why)
+{
+	AUTO_BUF struct buf payload = { 0 };
+	wire_put_err(&payload, why);
+	tell_daemon(router, &(struct frame){ .channel = channel->id,
+					     .kind = FRAME_DISCONNECT,
+					     .payload = buf_span(&payload) });
+	channel->ended = true;
+}
+
+static void redial_or_fail(struct router *router, struct channel *channel, const struct err *why)
+{
+	fd_drop(&channel->fd);
+	channel->redial_ms = clock_now_ms() + REDIAL_PAUSE_MS;
+	if (channel->redial_ms > channel->give_up_ms)
+		fail_channel(router, channel, why);
+}
+
+static void dial(struct router *router, struct channel *channel)
+{
+	struct err err;
+	channel->fd = channel->service == SERVICE_CELL ?
+			      dial_cell(channel->root, channel->owner, &err) :
+			      dial_steward(&err);
+	if (channel->fd < 0)
+		(err.kind == ERR_CONFLICT ? redial_or_fail : fail_channel)(router, channel, &err);
+}
+
+static int add_channel(struct router *router, const struct frame *frame, struct err *err)
+{
+	struct wire wire = wire_over(frame->payload);
+	*ARRAY_PUSH(router->channels, router->channel_count) = (struct channel){
+		.id = frame->channel, .fd = -1, .give_up_ms = clock_now_ms() + DIAL_TIMEOUT_MS
+	};
+	struct channel *channel = &router->channels[router->channel_count - 1];
+	channel->service = wire_u8(&wire);
+	channel->root = xstrdup(wire_str(&wire));
+	channel->owner = xstrdup(wire_str(&wire));
+	return wire_finish(&wire, "request for a channel", err);
+}
+
+static int take_from_link(struct router *router, const struct frame *frame, struct err *err)
+{
+	if (frame->kind == FRAME_CONNECT)
+		return add_channel(router, frame, err);
+	if (frame->kind == FRAME_PING) {
+		tell_daemon(router, &(struct frame){ .kind = FRAME_PONG });
+		return 0;
+	}
+	for (size_t i = 0; i < router->channel_count; i++) {
+		struct channel *channel = &router->channels[i];
+		if (channel->id != frame->channel)
+			continue;
+		if (frame->kind == FRAME_DISCONNECT)
+			channel->ended = true;
+		else
+			frame_put(&channel->output.bytes, frame);
+	}
+	return 0;
+}
+
+/* Returns 1 while the link is open. */
+static int read_link(struct router *router, struct err *err)
+{
+	ssize_t got = frame_reader_fill(&router->input, STDIN_FILENO);
+	if (got <= 0)
+		return got < 0 && errno == EAGAIN;
+	router->heard_ms = clock_now_ms();
+
+	struct frame frame;
+	int found;
+	while ((found = frame_reader_next(&frame, &router->input, err)) > 0)
+		if (take_from_link(router, &frame, err) < 0)
+			return -1;
+	if (router->heard_ms - router->spoke_ms > HEARTBEAT_MS)
+		tell_daemon(router, &(struct frame){ .kind = FRAME_PONG });
+	return found < 0 ? -1 : 1;
+}
+
+static void read_channel(struct router *router, struct channel *channel)
+{
+	struct err err;
+	ssize_t got = frame_reader_fill(&channel->input, channel->fd);
+	if (got < 0 && errno == EAGAIN)
+		return;
+	if (got <= 0) {
+		err_set(&err, ERR_LINK, "the sandbox was stopped, or its cell was killed");
+		err_hint(&err, "The next call starts it again, with its files intact.");
+		(channel->greeted ? fail_channel : redial_or_fail)(router, channel, &err);
+		return;
+	}
+	struct frame frame;
+	int found;
+	while ((found = frame_reader_next(&frame, &channel->input, &err)) > 0) {
+		frame.channel = channel->id;
+		if (channel->greeted)
+			tell_daemon(router, &frame);
+		else if (hello_check(&frame, "the sandbox's cell", &err) == 0)
+			channel->greeted = true;
+		else
+			break;
+	}
+	if (found != 0)
+		fail_channel(router, channel, &err);
+}
+
+/* Dials, writes and clears away. Returns when it next needs to run. */
+static int64_t tend_channels(struct router *router)
+{
+	int64_t next_ms = NO_DEADLINE;
+	size_t kept = 0;
+	for (size_t i = 0; i < router->channel_count; i++) {
+		struct channel *channel = &router->channels[i];
+		if (!channel->ended && channel->fd < 0 && channel->redial_ms <= clock_now_ms())
+			dial(router, channel);
+		if (channel->ended) {
+			fd_drop(&channel->fd);
+			frame_reader_clear(&channel->input);
+			buf_clear(&channel->output.bytes);
+			free(channel->root);
+			free(channel->owner);
+			continue;
+		}
+		if (channel->fd < 0 && channel->redial_ms < next_ms)
+			next_ms = channel->redial_ms;
+		/* After a failed write, reading finds the service's last words and its end. */
+		if (channel->greeted && outbox_write(&channel->output, channel->fd) < 0)
+			channel->output.sent = channel->output.bytes.len;
+		if (outbox_len(&channel->output) == 0 && channel->output.bytes.capacity > MIB) {
+			buf_clear(&channel->output.bytes);
+			channel->output.sent = 0;
+		}
+		router->channels[kept++] = *channel;
+	}
+	router->channel_count = kept;
+	return next_ms;
+}
+
+static struct pollfd watch(int fd, bool to_read, bool to_write)
+{
+	short events = (short)((to_read ? POLLIN : 0) | (to_write ? POLLOUT : 0));
+	return (struct pollfd){ .fd = events ? fd : -1, .events = events };
+}
+
+/* Returns 1 while the link is open. */
+static int turn(struct router *router, struct err *err)
+{
+	int64_t abandoned_ms = router->heard_ms + ABANDONED_MS, next_ms = tend_channels(router);
+	if (outbox_write(&router->output, STDOUT_FILENO) < 0)
+		return 0;
+
+	size_t count = router->channel_count;
+	bool has_room = outbox_len(&router->output) < LINK_BACKLOG_BYTES;
+	AUTO_FREE struct pollfd *fds = xcalloc(count + 2, sizeof(*fds));
+	for (size_t i = 0; i < count; i++) {
+		const struct channel *channel = &router->channels[i];
+		fds[i] = watch(channel->fd, has_room,
+			       channel->greeted && outbox_len(&channel->output) > 0);
+	}
+	fds[count] = watch(STDIN_FILENO, true, false);
+	fds[count + 1] = watch(STDOUT_FILENO, false, outbox_len(&router->output) > 0);
+	poll(fds, count + 2, clock_timeout_ms(next_ms < abandoned_ms ? next_ms : abandoned_ms));
+
+	for (size_t i = 0; i < count; i++)
+		if (fds[i].revents & ~POLLOUT)
+			read_channel(router, &router->channels[i]);
+	return fds[count].revents ? read_link(router, err) : clock_now_ms() < abandoned_ms;
+}
+
+int router_main(char **arguments)
+{
+	(void)arguments;
+	static struct router router;
+	router.heard_ms = router.spoke_ms = clock_now_ms();
+	signal(SIGCHLD, SIG_IGN);
+	/* Whatever the login shell left open must not reach a cell, which outlives the login. */
+	fd_close_from(STDERR_FILENO + 1);
+	fd_raise_limit();
+	fd_set_nonblocking(STDIN_FILENO);
+	fd_set_nonblocking(STDOUT_FILENO);
+	hello_put(&router.output.bytes);
+
+	struct err err;
+	int state;
+	while ((state = turn(&router, &err)) > 0)
+		;
+	if (state < 0)
+		fprintf(stderr, "sandbox-worker: %s\n", err.msg);
+	return state < 0;
+}

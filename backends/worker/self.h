@@ -1,0 +1,8 @@
+/* Starting the worker program again in another role. */
+#pragma once
+
+#include "base/spawn.h"
+
+/* In a session of its own. argument may be NULL; fds are as in struct spawn. */
+pid_t self_spawn(const char *role, const char *argument, const int *fds, size_t fd_count,
+		 struct err *err);

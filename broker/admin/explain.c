@@ -1,0 +1,138 @@
+/* Works offline, and asks the same functions that decide real calls. */
+#include "backends/protocol.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "broker/admin/admin.h"
+#include "broker/scope.h"
+
+static void set_text(json_t *object, const char *key, const char *text)
+{
+	json_object_set_new(object, key, json_text_or_null(text));
+}
+
+static const char *reason_for(const struct settings *settings)
+{
+	if (!settings->mode_is_set)
+		return "mode is not set, so tool calls are refused";
+	if (settings->mode == MODE_OFF)
+		return "mode is off";
+	if (settings->mode == MODE_ALL)
+		return "mode is all";
+	return settings->sandboxed ? "mode is non-main, and this is not the main session" :
+				     "mode is non-main, and this is the main session";
+}
+
+static json_t *credentials(const struct ssh_settings *ssh)
+{
+	const struct {
+		const char *name;
+		const struct secret_source *data;
+		const char *file, *otherwise;
+	} parts[] = {
+		{ "identity", &ssh->identity_data, ssh->identity_file,
+		  "ssh-agent and the default keys" },
+		{ "certificate", &ssh->certificate_data, ssh->certificate_file, NULL },
+		{ "knownHosts", &ssh->known_hosts_data, ssh->known_hosts_file,
+		  "~/.ssh/known_hosts" },
+	};
+	json_t *list = json_array();
+	for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
+		AUTO_FREE char *ref = secret_source_describe(parts[i].data);
+		const char *source = ref ? ref : parts[i].file ? parts[i].file : parts[i].otherwise;
+		if (source)
+			json_array_append_new(list, json_pack("{s:s,s:o}", "name", parts[i].name,
+							      "source", json_text_or_null(source)));
+	}
+	return list;
+}
+
+static void add_setting(json_t *list, const struct settings *settings, const char *name,
+			const char *value)
+{
+	const struct origin *origin = settings_origin(settings, name);
+	if (!origin || !value)
+		return;
+	AUTO_FREE char *source = origin->kind == ORIGIN_FILE ?
+					 xasprintf("%s:%u", origin->file, origin->line) :
+					 xstrdup(origin->kind == ORIGIN_FLAG ? "flag" : "default");
+	json_array_append_new(
+		list, json_pack("{s:o,s:o,s:o}", "key", json_text_or_null(origin->key), "value",
+				json_text_or_null(value), "source", json_text_or_null(source)));
+}
+
+static json_t *effective_settings(const struct settings *settings)
+{
+	json_t *list = json_array();
+	add_setting(list, settings, "mode", sandbox_mode_name(settings->mode));
+	add_setting(list, settings, "backend", settings->backend);
+	add_setting(list, settings, "scope", sandbox_scope_name(settings->scope));
+	add_setting(list, settings, "workspaceAccess", workspace_access_name(settings->access));
+	add_setting(list, settings, "workspace", settings->workspace);
+	if (text_equal(settings->backend, "ssh")) {
+		add_setting(list, settings, "ssh.target", settings->ssh.target);
+		add_setting(list, settings, "ssh.workspaceRoot", settings->ssh.workspace_root);
+		add_setting(list, settings, "ssh.strictHostKeyChecking",
+			    settings->ssh.strict_host_key_checking ? "true" : "false");
+	}
+	return list;
+}
+
+/* A sandbox that could not be used is still explained, with the reason. */
+static int add_place(json_t *sandbox, struct call *call, struct err *err)
+{
+	const struct settings *settings = call->settings;
+	AUTO_RECORD struct record wanted = { 0 }, existing = { 0 };
+	struct err problem;
+	if (scope_describe(&wanted, settings, call->broker->registry, &problem) < 0) {
+		call_notice(call, "%s. %s", problem.msg, problem.hint);
+		return 0;
+	}
+	int found = registry_find(&existing, call->broker->registry, wanted.name, err);
+	if (found < 0)
+		return -1;
+	const struct backend *backend = scope_backend(settings, err);
+	AUTO_FREE char *roots_dir = backend->roots_dir(settings, call->broker->state_dir);
+	AUTO_FREE char *root =
+		found ? xstrdup(existing.remote_root) : path_join(roots_dir, wanted.name);
+	AUTO_FREE char *own_workspace = path_join(root, ROOT_WORKSPACE);
+	bool in_place = backend->in_place && text_equal(wanted.access, "rw");
+	bool drifted = found && scope_check_drift(&existing, &wanted, settings, &problem) < 0;
+
+	set_text(sandbox, "name", wanted.name);
+	set_text(sandbox, "target", *wanted.host ? wanted.host : NULL);
+	set_text(sandbox, "workspaceMode", wanted.workspace_mode);
+	set_text(sandbox, "workspaceRoot", roots_dir);
+	set_text(sandbox, "remoteRoot", existing.remote_root);
+	set_text(sandbox, "runtimeWorkdir", in_place ? wanted.workspace : own_workspace);
+	set_text(sandbox, "isolation", "none");
+	set_text(sandbox, "drift", drifted ? problem.msg : NULL);
+	json_object_set_new(sandbox, "credentials",
+			    backend->in_place ? json_array() : credentials(&settings->ssh));
+	return 0;
+}
+
+int admin_explain(struct call *call, struct err *err)
+{
+	if (call_resolve(call, err) < 0)
+		return -1;
+	const struct settings *settings = call->settings;
+	json_t *sandbox = json_object();
+	set_text(call->result, "agentId", settings->agent_id);
+	set_text(call->result, "sessionKey", settings->session_as_named);
+	set_text(call->result, "mainSessionKey", settings->main_session_key);
+	set_text(call->result, "configPath", settings->config_path);
+	call_set(call, "sandbox", sandbox);
+	call_set(call, "settings", effective_settings(settings));
+	call_set(call, "fixIt",
+		 json_pack("[o,o]", json_text_or_null(settings_origin(settings, "mode")->key),
+			   json_text_or_null(settings_origin(settings, "workspaceAccess")->key)));
+
+	set_text(sandbox, "mode", sandbox_mode_name(settings->mode));
+	set_text(sandbox, "scope", sandbox_scope_name(settings->scope));
+	set_text(sandbox, "backend", settings->backend);
+	set_text(sandbox, "workspaceAccess", workspace_access_name(settings->access));
+	json_object_set_new(sandbox, "sessionIsSandboxed", json_boolean(settings->sandboxed));
+	set_text(sandbox, "reason", reason_for(settings));
+	set_text(sandbox, "effectiveHostWorkspaceRoot", settings->workspace);
+	return add_place(sandbox, call, err);
+}

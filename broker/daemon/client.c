@@ -1,0 +1,336 @@
+#include "broker/daemon/client.h"
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "broker/daemon/hello.h"
+#include "broker/daemon/inbox.h"
+#include "broker/methods.h"
+#include "broker/params.h"
+
+#include <poll.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
+
+#define MAX_CALLS 1024
+
+enum rpc_code {
+	RPC_PARSE_ERROR = -32700,
+	RPC_INVALID_REQUEST = -32600,
+	RPC_NO_SUCH_METHOD = -32601,
+	RPC_INVALID_PARAMS = -32602,
+	RPC_FAILED = -32000,
+};
+
+struct client {
+	struct daemon *daemon;
+	int fd;
+	struct inbox inbox;
+	struct greeting greeting;
+	pthread_mutex_t write_lock, lock;
+	pthread_cond_t changed;
+	LIST_HEAD(, job) jobs;
+	size_t job_count;
+	bool input_ended;
+};
+
+struct job {
+	struct call call; /* first, so that a call leads back to its job */
+	LIST_ENTRY(job) siblings;
+	struct client *client;
+	const struct method *method;
+	json_t *request, *id;
+};
+
+/* Takes the message. A client that does not read holds up only its own calls. */
+static void send_message(struct client *client, json_t *message)
+{
+	AUTO_BUF struct buf line = { 0 };
+	json_put_line(&line, message);
+	json_decref(message);
+	LOCK_SCOPE(&client->write_lock);
+	fd_write_all(client->fd, line.data, line.len);
+}
+
+/* Takes the value. A request without an id is a notification, and gets no answer. */
+static void answer(struct client *client, json_t *id, const char *key, json_t *value)
+{
+	if (id)
+		send_message(client,
+			     json_pack("{s:s,s:O,s:o}", "jsonrpc", "2.0", "id", id, key, value));
+	else
+		json_decref(value);
+}
+
+static void refuse(struct client *client, json_t *id, enum rpc_code code, const struct err *err)
+{
+	answer(client, id, "error", json_from_err(code, err));
+}
+
+static enum rpc_code code_for(const struct err *err)
+{
+	return err->kind == ERR_INVALID ? RPC_INVALID_PARAMS : RPC_FAILED;
+}
+
+static void notify(struct call *call, const char *method, json_t *params)
+{
+	const struct job *job = (struct job *)call;
+	json_object_set(params, "id", job->id ? job->id : json_null());
+	send_message(job->client, json_pack("{s:s,s:s,s:o}", "jsonrpc", "2.0", "method", method,
+					    "params", params));
+}
+
+static void remove_job(struct job *job)
+{
+	struct client *client = job->client;
+	LOCK_SCOPE(&client->lock);
+	LIST_REMOVE(job, siblings);
+	call_clear(&job->call);
+	json_decref(job->request);
+	free(job);
+	if (--client->job_count == 0 && client->input_ended)
+		shutdown(client->fd, SHUT_RDWR);
+	pthread_cond_signal(&client->changed);
+}
+
+static void *run_job(void *argument)
+{
+	struct job *job = argument;
+	struct call *call = &job->call;
+	struct err err;
+	int status = method_run(job->method, call, &err);
+	if (call->data_fd >= 0)
+		shutdown(call->data_fd, SHUT_RDWR);
+	if (status < 0) {
+		json_t *error = json_from_err(code_for(&err), &err);
+		json_t *notices = json_object_get(call->result, "notices");
+		if (notices)
+			json_object_set(json_object_get(error, "data"), "notices", notices);
+		answer(job->client, job->id, "error", error);
+	} else {
+		answer(job->client, job->id, "result", json_incref(call->result));
+	}
+	remove_job(job);
+	return NULL;
+}
+
+static int prepare_call(struct call *call, struct client *client, struct err *err)
+{
+	bool attach = false, progress = false;
+	if (param_bool(&attach, call->params, "attach", err) < 0)
+		return -1;
+	if (attach && (call->data_fd = inbox_take_fd(&client->inbox)) < 0)
+		return param_wrong("attach", "sent together with a socket", err);
+	if (param_bool(&progress, call->params, "progress", err) < 0)
+		return -1;
+	call->notify = progress ? notify : NULL;
+	call->broker = daemon_broker(client->daemon);
+	call->caller = &client->greeting.caller;
+	call->agent = client->greeting.agent;
+	call->session = client->greeting.session;
+	return 0;
+}
+
+static int start_job(struct client *client, const struct method *method, json_t *request,
+		     struct err *err)
+{
+	struct job *job = xcalloc(1, sizeof(*job));
+	call_init(&job->call);
+	job->call.params = json_object_get(request, "params");
+	job->client = client;
+	job->method = method;
+	job->request = json_incref(request);
+	job->id = json_object_get(request, "id");
+
+	pthread_mutex_lock(&client->lock);
+	LIST_INSERT_HEAD(&client->jobs, job, siblings);
+	bool too_many = ++client->job_count > MAX_CALLS;
+	pthread_mutex_unlock(&client->lock);
+
+	int status = prepare_call(&job->call, client, err);
+	if (status == 0 && too_many) {
+		err_set(err, ERR_LIMIT, "this connection already has %d calls running", MAX_CALLS);
+		status = err_hint(err, "Wait for some of them to answer.");
+	}
+	if (status == 0 && thread_start(run_job, job, err) == 0)
+		return 0;
+	remove_job(job);
+	return -1;
+}
+
+/* With no id, cancels them all. Returns whether there was any. */
+static bool cancel_jobs(struct client *client, const json_t *id, bool caller_gone)
+{
+	bool found = false;
+	struct job *job;
+	LOCK_SCOPE(&client->lock);
+	LIST_FOREACH(job, &client->jobs, siblings) {
+		if (!id || json_equal(job->id, id)) {
+			call_cancel(&job->call, caller_gone);
+			found = true;
+		}
+	}
+	return found;
+}
+
+static json_t *on_hello(struct client *client, const json_t *params, struct err *err)
+{
+	if (!client->greeting.caller.cwd)
+		return hello_accept(&client->greeting, params, err);
+	err_set(err, ERR_INVALID, "this connection has already said hello");
+	err_hint(err, "Open another connection for another config or directory.");
+	return NULL;
+}
+
+static json_t *on_cancel(struct client *client, const json_t *params, struct err *err)
+{
+	const json_t *id = param_get(params, "id");
+	if (param_required(id != NULL, "id", err) < 0)
+		return NULL;
+	return json_pack("{s:b}", "cancelled", cancel_jobs(client, id, false));
+}
+
+static json_t *on_shutdown(struct client *client, const json_t *params, struct err *err)
+{
+	(void)params;
+	(void)err;
+	daemon_stop(client->daemon);
+	return json_pack("{s:i}", "pid", (int)getpid());
+}
+
+/* These concern the connection, and are answered in order on its own thread. */
+static const struct {
+	const char *name;
+	json_t *(*run)(struct client *client, const json_t *params, struct err *err);
+} connection_methods[] = {
+	{ "hello", on_hello },
+	{ "cancel", on_cancel },
+	{ "shutdown", on_shutdown },
+};
+
+/* Returns 0, or the code with which to refuse the request. */
+static int dispatch(struct client *client, json_t *request, const char *name, struct err *err)
+{
+	const json_t *params = param_get(request, "params");
+	if (params && !json_is_object(params)) {
+		param_wrong("params", "an object", err);
+		return RPC_INVALID_PARAMS;
+	}
+	for (size_t i = 0; i < ARRAY_LEN(connection_methods); i++) {
+		if (!text_equal(connection_methods[i].name, name))
+			continue;
+		json_t *result = connection_methods[i].run(client, params, err);
+		if (result)
+			answer(client, json_object_get(request, "id"), "result", result);
+		return result ? 0 : code_for(err);
+	}
+	const struct method *method = method_find(name, err);
+	if (!method)
+		return RPC_NO_SUCH_METHOD;
+	if (!client->greeting.caller.cwd) {
+		err_set(err, ERR_INVALID, "the connection has not said hello");
+		err_hint(err, "Start with the method `hello`, giving version, cwd and env.");
+		return RPC_INVALID_REQUEST;
+	}
+	return start_job(client, method, request, err) < 0 ? code_for(err) : 0;
+}
+
+static void take_line(struct client *client, struct span line)
+{
+	struct err err;
+	json_error_t syntax;
+	if (strspn(line.data, " \t\r") >= line.len)
+		return;
+	json_auto_t *request =
+		json_loadb(line.data, line.len, JSON_ALLOW_NUL | JSON_DECODE_ANY, &syntax);
+	if (!request) {
+		err_set(&err, ERR_INVALID, "the request is not JSON, at byte %d", syntax.position);
+		err_hint(&err, "Send one JSON object a line, in UTF-8.");
+		refuse(client, json_null(), RPC_PARSE_ERROR, &err);
+		return;
+	}
+	json_t *id = json_object_get(request, "id");
+	const char *name = NULL;
+	bool id_fits = !id || json_is_string(id) || json_is_number(id) || json_is_null(id);
+	if (!id_fits || param_string(&name, request, "method", &err) <= 0 ||
+	    !text_equal(json_string_value(json_object_get(request, "jsonrpc")), "2.0")) {
+		err_set(&err, ERR_INVALID, "the request is not a JSON-RPC 2.0 call");
+		err_hint(&err,
+			 "Send an object with jsonrpc \"2.0\", id, method and params; no batches.");
+		refuse(client, id && id_fits ? id : json_null(), RPC_INVALID_REQUEST, &err);
+		return;
+	}
+	int code = dispatch(client, request, name, &err);
+	if (code != 0)
+		refuse(client, id, code, &err);
+}
+
+/* Returns false if the daemon is stopping. */
+static bool wait_for_socket(const struct client *client, short events)
+{
+	struct pollfd watched[] = { { .fd = client->fd, .events = events },
+				    { .fd = daemon_stopping_fd(client->daemon),
+				      .events = POLLIN } };
+	while (poll(watched, ARRAY_LEN(watched), -1) < 0)
+		;
+	return !watched[1].revents;
+}
+
+static void read_requests(struct client *client)
+{
+	for (bool open = true; open && wait_for_socket(client, POLLIN);) {
+		open = inbox_fill(&client->inbox, client->fd);
+		struct span line;
+		struct err err;
+		for (int found; (found = inbox_next_line(&line, &client->inbox, &err)) != 0;) {
+			if (found > 0)
+				take_line(client, line);
+			else
+				refuse(client, json_null(), RPC_INVALID_REQUEST, &err);
+		}
+	}
+}
+
+static void finish_jobs(struct client *client)
+{
+	pthread_mutex_lock(&client->lock);
+	client->input_ended = true;
+	bool busy = client->job_count > 0;
+	pthread_mutex_unlock(&client->lock);
+
+	/* A half-close is no hang-up. The last job to end causes one itself. */
+	if (busy)
+		cancel_jobs(client, NULL, wait_for_socket(client, 0));
+	LOCK_SCOPE(&client->lock);
+	while (client->job_count > 0)
+		pthread_cond_wait(&client->changed, &client->lock);
+}
+
+static void *run_client(void *argument)
+{
+	struct client *client = argument;
+	struct daemon *daemon = client->daemon;
+	read_requests(client);
+	finish_jobs(client);
+	close(client->fd);
+	inbox_clear(&client->inbox);
+	greeting_clear(&client->greeting);
+	free(client);
+	daemon_client_gone(daemon);
+	return NULL;
+}
+
+int client_start(struct daemon *daemon, int fd, struct err *err)
+{
+	struct client *client = xcalloc(1, sizeof(*client));
+	client->daemon = daemon;
+	client->fd = fd;
+	pthread_mutex_init(&client->write_lock, NULL);
+	pthread_mutex_init(&client->lock, NULL);
+	cond_init(&client->changed);
+	if (thread_start(run_client, client, err) == 0)
+		return 0;
+	close(fd);
+	free(client);
+	return -1;
+}

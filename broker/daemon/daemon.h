@@ -1,0 +1,16 @@
+/* The daemon's life: it accepts clients until it is told to stop or has long had none. */
+#pragma once
+
+#include "broker/call.h"
+
+struct daemon;
+
+/* Serves the listening socket, and returns once every client has gone. */
+void daemon_serve(struct broker *broker, int listen_fd, bool exits_when_idle);
+
+/* These are for clients, from any thread. */
+struct broker *daemon_broker(struct daemon *daemon);
+void daemon_stop(struct daemon *daemon);
+/* Readable from the moment the daemon is stopping. */
+int daemon_stopping_fd(const struct daemon *daemon);
+void daemon_client_gone(struct daemon *daemon);

@@ -1,0 +1,18 @@
+/* The first message of a connection, which says who is calling. */
+#pragma once
+
+#include "broker/json.h"
+#include "config/caller.h"
+
+#define API_VERSION 1
+
+/* Starts zeroed. */
+struct greeting {
+	struct caller caller;
+	/* Defaults for the connection's calls, or NULL. */
+	char *agent, *session;
+};
+
+/* Returns the result, or NULL and leaves the greeting zeroed. */
+json_t *hello_accept(struct greeting *greeting, const json_t *params, struct err *err);
+void greeting_clear(struct greeting *greeting);

@@ -1,0 +1,275 @@
+#include "broker/registry.h"
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/thread.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <pwd.h>
+#include <sqlite3.h>
+
+#define REGISTRY_FILE "registry.db"
+#define TOUCH_GRANULARITY_MS SECOND_MS
+
+/* Step N takes the format from version N to N + 1. A released step never changes. */
+static const char *const migrations[] = {
+	"CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);"
+	"CREATE TABLE sandboxes (name TEXT PRIMARY KEY, owner TEXT NOT NULL, scope TEXT NOT NULL,"
+	" scope_key TEXT NOT NULL, agent_id TEXT NOT NULL, session_key TEXT NOT NULL,"
+	" workspace TEXT NOT NULL, access TEXT NOT NULL, workspace_mode TEXT NOT NULL,"
+	" backend TEXT NOT NULL, host TEXT NOT NULL, remote_root TEXT NOT NULL,"
+	" config_path TEXT NOT NULL, route TEXT NOT NULL, created_ms INTEGER NOT NULL,"
+	" last_used_ms INTEGER NOT NULL, sandboxed INTEGER NOT NULL);",
+};
+
+#define TEXT(field) \
+	{ \
+		offsetof(struct record, field), true \
+	}
+#define NUMBER(field) \
+	{ \
+		offsetof(struct record, field), false \
+	}
+
+/* In the table's order. */
+static const struct {
+	size_t offset;
+	bool is_text;
+} columns[] = {
+	TEXT(name),	      TEXT(owner),	 TEXT(scope),	     TEXT(scope_key),
+	TEXT(agent_id),	      TEXT(session_key), TEXT(workspace),    TEXT(access),
+	TEXT(workspace_mode), TEXT(backend),	 TEXT(host),	     TEXT(remote_root),
+	TEXT(config_path),    TEXT(route),	 NUMBER(created_ms), NUMBER(last_used_ms),
+	NUMBER(sandboxed),
+};
+
+enum query { FIND, LIST, PUT, REMOVE, TOUCH, SET_OWNER, GET_OWNER, QUERY_COUNT };
+
+static const char *const query_text[QUERY_COUNT] = {
+	[FIND] = "SELECT * FROM sandboxes WHERE name = ?",
+	[LIST] = "SELECT * FROM sandboxes ORDER BY created_ms, name",
+	[PUT] = "INSERT OR REPLACE INTO sandboxes VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+	[REMOVE] = "DELETE FROM sandboxes WHERE name = ?",
+	[TOUCH] = "UPDATE sandboxes SET last_used_ms = ?2 WHERE name = ?1",
+	[SET_OWNER] = "INSERT OR IGNORE INTO meta VALUES ('owner', ?)",
+	[GET_OWNER] = "SELECT value FROM meta WHERE key = 'owner'",
+};
+
+struct registry {
+	pthread_mutex_t lock;
+	sqlite3 *db;
+	sqlite3_stmt *queries[QUERY_COUNT];
+	char *path, *default_owner;
+};
+
+static void *field_of(const struct record *record, size_t column)
+{
+	return (char *)record + columns[column].offset;
+}
+
+void record_clear(struct record *record)
+{
+	for (size_t i = 0; i < ARRAY_LEN(columns); i++)
+		if (columns[i].is_text)
+			mem_drop(field_of(record, i));
+	*record = (struct record){ 0 };
+}
+
+void records_clear(struct records *records)
+{
+	for (size_t i = 0; i < records->count; i++)
+		record_clear(&records->items[i]);
+	free(records->items);
+	*records = (struct records){ 0 };
+}
+
+static int db_error(const struct registry *registry, struct err *err)
+{
+	err_set(err, ERR_IO, "cannot use the registry %s: %s", registry->path,
+		sqlite3_errmsg(registry->db));
+	return err_hint(err, "Check the disk. If the file is damaged, move it away: each sandbox "
+			     "is adopted again, files intact, at its next use.");
+}
+
+static char *column_text(sqlite3_stmt *query, int column)
+{
+	const void *text = sqlite3_column_text(query, column);
+	return xmemdup(text, (size_t)sqlite3_column_bytes(query, column));
+}
+
+/* Runs the query to its end, appending the rows if it has any. */
+static int run(struct records *rows, struct registry *registry, enum query which, struct err *err)
+{
+	sqlite3_stmt *query = registry->queries[which];
+	int status;
+	while ((status = sqlite3_step(query)) == SQLITE_ROW && rows) {
+		struct record *record = ARRAY_PUSH(rows->items, rows->count);
+		for (int i = 0; i < (int)ARRAY_LEN(columns); i++) {
+			void *field = field_of(record, (size_t)i);
+			if (columns[i].is_text)
+				*(char **)field = column_text(query, i);
+			else
+				*(int64_t *)field = sqlite3_column_int64(query, i);
+		}
+	}
+	if (status != SQLITE_DONE)
+		db_error(registry, err);
+	sqlite3_reset(query);
+	return status == SQLITE_DONE ? 0 : -1;
+}
+
+static int run_on(struct records *rows, struct registry *registry, enum query which,
+		  const char *text, struct err *err)
+{
+	sqlite3_bind_text(registry->queries[which], 1, text, -1, SQLITE_STATIC);
+	return run(rows, registry, which, err);
+}
+
+static int execute(struct registry *registry, const char *sql, struct err *err)
+{
+	return sqlite3_exec(registry->db, sql, NULL, NULL, NULL) ? db_error(registry, err) : 0;
+}
+
+static int migrate(struct registry *registry, struct err *err)
+{
+	sqlite3_stmt *query = NULL;
+	sqlite3_prepare_v2(registry->db, "PRAGMA user_version", -1, &query, NULL);
+	int version = sqlite3_step(query) == SQLITE_ROW ? sqlite3_column_int(query, 0) : -1;
+	sqlite3_finalize(query);
+	if (version < 0)
+		return db_error(registry, err);
+	if (version > (int)ARRAY_LEN(migrations))
+		return err_set(err, ERR_VERSION,
+			       "the registry %s has format %d, and this program reads up to %zu",
+			       registry->path, version, ARRAY_LEN(migrations));
+	if (execute(registry, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL", err) < 0)
+		return -1;
+	for (; version < (int)ARRAY_LEN(migrations); version++) {
+		AUTO_FREE char *step = xasprintf("BEGIN; %s PRAGMA user_version = %d; COMMIT",
+						 migrations[version], version + 1);
+		if (execute(registry, step, err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static char *account_at_host(void)
+{
+	char host[HOST_NAME_MAX + 1] = "";
+	gethostname(host, sizeof(host) - 1);
+	const struct passwd *account = getpwuid(geteuid());
+	return account ? xasprintf("%s@%s", account->pw_name, host) :
+			 xasprintf("%u@%s", (unsigned)geteuid(), host);
+}
+
+static int load_owner(struct registry *registry, struct err *err)
+{
+	sqlite3_stmt *query = registry->queries[GET_OWNER];
+	if (sqlite3_step(query) == SQLITE_ROW)
+		registry->default_owner = column_text(query, 0);
+	sqlite3_reset(query);
+	if (registry->default_owner)
+		return 0;
+	registry->default_owner = account_at_host();
+	return run_on(NULL, registry, SET_OWNER, registry->default_owner, err);
+}
+
+static int prepare(struct registry *registry, struct err *err)
+{
+	/* SQLite would create the file, and its journals after it, readable by all. */
+	int fd = open(registry->path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+	if (fd < 0)
+		return err_sys(err, "cannot open the registry %s", registry->path);
+	close(fd);
+	if (sqlite3_open_v2(registry->path, &registry->db, SQLITE_OPEN_READWRITE, NULL))
+		return db_error(registry, err);
+	sqlite3_busy_timeout(registry->db, 5 * SECOND_MS);
+	if (migrate(registry, err) < 0)
+		return -1;
+	for (int i = 0; i < QUERY_COUNT; i++)
+		if (sqlite3_prepare_v2(registry->db, query_text[i], -1, &registry->queries[i],
+				       NULL))
+			return db_error(registry, err);
+	return load_owner(registry, err);
+}
+
+struct registry *registry_open(const char *state_dir, struct err *err)
+{
+	struct registry *registry = xcalloc(1, sizeof(*registry));
+	pthread_mutex_init(&registry->lock, NULL);
+	registry->path = path_join(state_dir, REGISTRY_FILE);
+	if (prepare(registry, err) == 0)
+		return registry;
+	registry_close(registry);
+	return NULL;
+}
+
+void registry_close(struct registry *registry)
+{
+	for (int i = 0; i < QUERY_COUNT; i++)
+		sqlite3_finalize(registry->queries[i]);
+	sqlite3_close(registry->db);
+	free(registry->path);
+	free(registry->default_owner);
+	free(registry);
+}
+
+const char *registry_default_owner(const struct registry *registry)
+{
+	return registry->default_owner;
+}
+
+int registry_find(struct record *record, struct registry *registry, const char *name,
+		  struct err *err)
+{
+	LOCK_SCOPE(&registry->lock);
+	AUTO_RECORDS struct records rows = { 0 };
+	record_clear(record);
+	if (run_on(&rows, registry, FIND, name, err) < 0)
+		return -1;
+	if (rows.count == 0)
+		return 0;
+	*record = rows.items[--rows.count];
+	return 1;
+}
+
+int registry_list(struct records *records, struct registry *registry, struct err *err)
+{
+	LOCK_SCOPE(&registry->lock);
+	return run(records, registry, LIST, err);
+}
+
+int registry_put(struct registry *registry, const struct record *record, struct err *err)
+{
+	LOCK_SCOPE(&registry->lock);
+	sqlite3_stmt *query = registry->queries[PUT];
+	for (int i = 0; i < (int)ARRAY_LEN(columns); i++) {
+		const void *field = field_of(record, (size_t)i);
+		if (columns[i].is_text)
+			sqlite3_bind_text(query, i + 1, *(char *const *)field, -1, SQLITE_STATIC);
+		else
+			sqlite3_bind_int64(query, i + 1, *(const int64_t *)field);
+	}
+	return run(NULL, registry, PUT, err);
+}
+
+int registry_remove(struct registry *registry, const char *name, struct err *err)
+{
+	LOCK_SCOPE(&registry->lock);
+	return run_on(NULL, registry, REMOVE, name, err);
+}
+
+void registry_touch(struct registry *registry, const struct record *record)
+{
+	struct err ignored;
+	int64_t now_ms = clock_wall_ms();
+	if (llabs(now_ms - record->last_used_ms) < TOUCH_GRANULARITY_MS)
+		return;
+	LOCK_SCOPE(&registry->lock);
+	execute(registry, "PRAGMA synchronous = NORMAL", &ignored);
+	sqlite3_bind_int64(registry->queries[TOUCH], 2, now_ms);
+	run_on(NULL, registry, TOUCH, record->name, &ignored);
+	execute(registry, "PRAGMA synchronous = FULL", &ignored);
+}

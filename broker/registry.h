@@ -1,0 +1,49 @@
+/* What this gateway remembers about its sandboxes, in SQLite. Thread-safe. */
+#pragma once
+
+#include "base/err.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Starts zeroed and owns its strings, none of which is NULL once filled. */
+struct record {
+	char *name, *owner;
+	char *scope, *scope_key, *agent_id, *session_key;
+	char *workspace, *access, *workspace_mode;
+	/* Where it was made, and how to get there again: settings_ssh_to_json(), never a secret. */
+	char *backend, *host, *remote_root, *config_path, *route;
+	int64_t created_ms, last_used_ms;
+	/* 0 for the place where an unsandboxed session's calls run. */
+	int64_t sandboxed;
+};
+
+struct records {
+	struct record *items;
+	size_t count;
+};
+
+void record_clear(struct record *record);
+void records_clear(struct records *records);
+
+#define AUTO_RECORD __attribute__((cleanup(record_clear)))
+#define AUTO_RECORDS __attribute__((cleanup(records_clear)))
+
+struct registry;
+
+struct registry *registry_open(const char *state_dir, struct err *err);
+void registry_close(struct registry *registry);
+
+/* user@hostname as it was when the registry was made. */
+const char *registry_default_owner(const struct registry *registry);
+
+/* Returns 1 if found and 0 if not. */
+int registry_find(struct record *record, struct registry *registry, const char *name,
+		  struct err *err);
+/* Oldest first. */
+int registry_list(struct records *records, struct registry *registry, struct err *err);
+/* These two are durable when they return. */
+int registry_put(struct registry *registry, const struct record *record, struct err *err);
+int registry_remove(struct registry *registry, const char *name, struct err *err);
+/* Notes a use. Not worth a disk flush, or failing a call for. */
+void registry_touch(struct registry *registry, const struct record *record);

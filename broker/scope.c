@@ -1,0 +1,125 @@
+#include "broker/scope.h"
+
+#include "base/text.h"
+#include "base/wire.h"
+#include "sync/digest.h"
+
+#include <ctype.h>
+
+#define NAME_HASH_DIGITS 24
+#define KEY_HASH_DIGITS 32
+#define LABEL_MAX_LEN 32
+#define UNSANDBOXED_SCOPE "host"
+
+const struct backend *scope_backend(const struct settings *settings, struct err *err)
+{
+	const struct backend *backend =
+		backend_find(settings->sandboxed ? settings->backend : "local", err);
+	if (!backend)
+		settings_blame(settings, "backend", err);
+	return backend;
+}
+
+static void hash_in_hex(char hex[DIGEST_HEX_SIZE], struct span bytes)
+{
+	struct digest digest = digest_of(bytes);
+	hex_encode(hex, digest.bytes, DIGEST_BYTES);
+}
+
+/* In OpenClaw's form, which `list` shows and `recreate --session` accepts. */
+static char *scope_key(const struct settings *settings, enum sandbox_scope scope)
+{
+	char hex[DIGEST_HEX_SIZE];
+	hash_in_hex(hex, span_of(settings->workspace_real));
+	hex[KEY_HASH_DIGITS] = '\0';
+	if (scope == SCOPE_SHARED)
+		return xstrdup("shared");
+	if (scope == SCOPE_AGENT)
+		return xasprintf("agent:%s:workspace:%s", settings->agent_id, hex);
+	return xasprintf("%s:workspace:%s", settings->session_key, hex);
+}
+
+/* Only for people to read: the hash is what keeps names apart. */
+static void add_label(struct buf *name, const char *text)
+{
+	for (size_t end = name->len + LABEL_MAX_LEN; *text && name->len < end; text++) {
+		if (isalnum((unsigned char)*text))
+			buf_add_char(name, (char)tolower((unsigned char)*text));
+		else if (!text_ends_with(name->data, "-"))
+			buf_add_char(name, '-');
+	}
+	if (!text_ends_with(name->data, "-"))
+		buf_add_char(name, '-');
+}
+
+/* Stored roots are found by this name, so what goes into it may never change. */
+static char *sandbox_name(const struct record *record, const struct settings *settings)
+{
+	bool shared = text_equal(record->scope, "shared");
+	bool by_session = text_equal(record->scope, "session");
+	AUTO_BUF struct buf identity = { 0 };
+	wire_put_str(&identity, record->owner);
+	wire_put_str(&identity, record->backend);
+	wire_put_str(&identity, settings->target_from_flag ? record->host : "");
+	wire_put_str(&identity, record->scope);
+	wire_put_str(&identity, shared ? "" : record->agent_id);
+	wire_put_str(&identity, by_session ? record->session_key : "");
+	wire_put_str(&identity, shared ? "" : record->workspace);
+	char hex[DIGEST_HEX_SIZE];
+	hash_in_hex(hex, buf_span(&identity));
+
+	struct buf name = { 0 };
+	buf_printf(&name, "%s-", record->scope);
+	const char *label = by_session ? record->session_key : shared ? "" : record->agent_id;
+	add_label(&name,
+		  by_session && text_starts_with(label, "agent:") ? strchr(label, ':') : label);
+	buf_add(&name, hex, NAME_HASH_DIGITS);
+	return buf_take(&name);
+}
+
+int scope_describe(struct record *wanted, const struct settings *settings,
+		   const struct registry *registry, struct err *err)
+{
+	const struct backend *backend = scope_backend(settings, err);
+	if (!backend || !(wanted->host = backend->host(settings, err)))
+		return -1;
+	bool sandboxed = settings->sandboxed;
+	wanted->sandboxed = sandboxed;
+	wanted->backend = xstrdup(backend->name);
+	wanted->owner =
+		xstrdup(settings->owner ? settings->owner : registry_default_owner(registry));
+	wanted->scope =
+		xstrdup(sandboxed ? sandbox_scope_name(settings->scope) : UNSANDBOXED_SCOPE);
+	wanted->scope_key = scope_key(settings, sandboxed ? settings->scope : SCOPE_AGENT);
+	wanted->agent_id = xstrdup(settings->agent_id);
+	wanted->session_key = xstrdup(settings->session_key);
+	wanted->workspace = xstrdup(settings->workspace_real);
+	wanted->access = xstrdup(workspace_access_name(sandboxed ? settings->access : ACCESS_RW));
+	wanted->workspace_mode = xstrdup(
+		backend->in_place ? "in-place" : workspace_mode_name(settings->workspace_mode));
+	wanted->config_path = xstrdup(settings->config_path ? settings->config_path : "");
+	wanted->name = sandbox_name(wanted, settings);
+	return 0;
+}
+
+int scope_check_drift(const struct record *existing, const struct record *wanted,
+		      const struct settings *settings, struct err *err)
+{
+	const struct {
+		const char *key, *was, *is;
+	} fixed[] = {
+		{ "ssh.target", existing->host, wanted->host },
+		{ "workspaceMode", existing->workspace_mode, wanted->workspace_mode },
+		{ "workspaceAccess", existing->access, wanted->access },
+	};
+	for (size_t i = 0; i < ARRAY_LEN(fixed); i++) {
+		if (text_equal(fixed[i].was, fixed[i].is))
+			continue;
+		err_set(err, ERR_DRIFT, "sandbox %s was made with %s %s, which is now %s",
+			existing->name, fixed[i].key, fixed[i].was, fixed[i].is);
+		err_hint(err, "Change it back, or run `sandbox recreate --session %s`.",
+			 wanted->session_key);
+		return settings_blame(settings, fixed[i].key, err);
+	}
+	return 0;
+}

@@ -1,0 +1,17 @@
+/* Which sandbox a call belongs to. */
+#pragma once
+
+#include "backends/backend.h"
+#include "broker/registry.h"
+
+/* The backend that runs the call: `local` if the session is not sandboxed. */
+const struct backend *scope_backend(const struct settings *settings, struct err *err);
+/*
+ * Fills a zeroed record with the sandbox that these settings ask for: all but its remote root,
+ * route and times. Touches neither the network nor the disk.
+ */
+int scope_describe(struct record *wanted, const struct settings *settings,
+		   const struct registry *registry, struct err *err);
+/* Fails with ERR_DRIFT if the existing sandbox cannot serve as the wanted one. */
+int scope_check_drift(const struct record *existing, const struct record *wanted,
+		      const struct settings *settings, struct err *err);

@@ -1,0 +1,125 @@
+#include "base/text.h"
+#include "broker/bridge/bridge.h"
+#include "broker/params.h"
+#include "broker/tools/tools.h"
+
+#define PAGE_LINES 2000
+#define PAGE_BYTES (50 * KIB)
+#define LIMITED_PAGE_BYTES MIB
+#define BASE64_PAGE_BYTES (16 * MIB)
+#define MAX_POSITION ((uint64_t)1 << 53)
+
+struct page {
+	enum encoding encoding;
+	uint64_t first_line, cursor, most_lines, most_bytes;
+};
+
+static int read_page(struct page *page, const struct call *call, struct err *err)
+{
+	const json_t *params = call->params;
+	*page = (struct page){ .first_line = 1,
+			       .most_lines = UINT64_MAX,
+			       .most_bytes = UINT64_MAX };
+	int limited = param_count(&page->most_lines, params, "limit", 1, MAX_POSITION, err);
+	if (limited < 0 || param_encoding(&page->encoding, params, err) < 0 ||
+	    param_count(&page->first_line, params, "offset", 1, MAX_POSITION, err) < 0 ||
+	    param_count(&page->cursor, params, "cursor", 0, MAX_POSITION, err) < 0)
+		return -1;
+	if (call->data_fd >= 0)
+		return 0;
+	if (page->encoding == ENCODING_BASE64) {
+		page->most_bytes = BASE64_PAGE_BYTES;
+	} else if (limited) {
+		page->most_bytes = LIMITED_PAGE_BYTES;
+	} else {
+		page->most_lines = PAGE_LINES;
+		page->most_bytes = PAGE_BYTES;
+	}
+	return 0;
+}
+
+static int receive_content(struct buf *content, struct call *call, struct stream *stream,
+			   uint64_t most_bytes, struct err *err)
+{
+	struct message message;
+	while (stream_receive(&message, stream, err) == 0) {
+		struct frame frame = { .type = MSG_STDOUT, .payload = message.payload };
+		if (message.type == MSG_END)
+			return 0;
+		if (message.type != MSG_DATA || content->len + message.payload.len > most_bytes)
+			return stream_unexpected(&message, err);
+		if (call->data_fd < 0)
+			buf_add(content, message.payload.data, message.payload.len);
+		else if (frame_write(call->data_fd, &frame) < 0)
+			return err_set(err, ERR_CANCELLED, "the reader has gone");
+	}
+	return -1;
+}
+
+/* Ends a page of text at a line's end if it has one, and never inside a character. */
+static void trim_page(struct buf *content)
+{
+	const char *last_end = memrchr(buf_str(content), '\n', content->len);
+	buf_truncate(content, last_end ? (size_t)(last_end - content->data) + 1 :
+					 utf8_whole_length(buf_span(content)));
+}
+
+static json_t *continuation(const struct page *page, struct span content)
+{
+	uint64_t line = page->first_line, cursor = page->cursor;
+	for (size_t i = 0; i < content.len; i++) {
+		line += content.data[i] == '\n';
+		cursor = content.data[i] == '\n' ? 0 : cursor + 1;
+	}
+	json_t *next = json_pack("{s:I}", "offset", (json_int_t)line);
+	if (cursor > 0)
+		json_object_set_new(next, "cursor", json_integer((json_int_t)cursor));
+	return next;
+}
+
+static int read_file(struct call *call, const char *path, const struct page *page, struct err *err)
+{
+	AUTO_BUF struct buf request = { 0 }, content = { 0 };
+	wire_put_str(&request, path);
+	wire_put_u64(&request, page->first_line - 1);
+	wire_put_u64(&request, page->cursor);
+	wire_put_u64(&request, page->most_lines);
+	wire_put_u64(&request, page->most_bytes);
+
+	struct message done;
+	struct stream *stream = bridge_request(call, OP_READ, buf_span(&request), err);
+	if (!stream)
+		return -1;
+	if (receive_content(&content, call, stream, page->most_bytes, err) < 0)
+		return err->kind == ERR_NOT_FOUND ? 0 : -1;
+	if (stream_expect(&done, stream, MSG_DONE, err) < 0)
+		return -1;
+	uint64_t size = wire_u64(&done.wire);
+	wire_u64(&done.wire);
+	bool more = wire_u8(&done.wire);
+	if (more && page->encoding == ENCODING_UTF8)
+		trim_page(&content);
+
+	call_set(call, "content",
+		 (page->encoding == ENCODING_UTF8 ? json_text : json_base64)(buf_span(&content)));
+	call_set(call, "size", json_integer((json_int_t)(size % MAX_POSITION)));
+	call_set(call, "truncated", json_boolean(more));
+	if (more && call->data_fd < 0)
+		call_set(call, "continuation", continuation(page, buf_span(&content)));
+	return wire_finish(&done.wire, "answer to a read", err) < 0 ? -1 : 1;
+}
+
+int tool_read(struct call *call, struct err *err)
+{
+	AUTO_FREE char *path = NULL;
+	struct page page;
+	bool optional = false;
+	if (param_required(param_path(&path, call->params, err), "path", err) < 0 ||
+	    param_bool(&optional, call->params, "optional", err) < 0 ||
+	    read_page(&page, call, err) < 0)
+		return -1;
+	int found = read_file(call, path, &page, err);
+	if (optional)
+		call_set(call, "found", json_boolean(found > 0));
+	return found > 0 || (found == 0 && optional) ? 0 : -1;
+}
