@@ -57,9 +57,10 @@ $(BUILD)/obj/%.o: %.c
 $(BUILD)/obj/backends/bootstrap.o: backends/bootstrap.sh
 
 .SECONDEXPANSION:
-$(BUILD)/lib/lib%.a: $$(call objects_of,$$($$*_SOURCES))
+# A folder's time changes when a source is added to it, moved or removed.
+$(BUILD)/lib/lib%.a: $$(call objects_of,$$($$*_SOURCES)) $$(addsuffix .,$$(sort $$(dir $$($$*_SOURCES))))
 	@mkdir -p $(@D)
-	@rm -f $@ && $(AR) qcs $@ $^
+	@rm -f $@ && $(AR) qcs $@ $(filter %.o,$^)
 
 define link
 @mkdir -p $(@D)
