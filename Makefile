@@ -6,7 +6,6 @@ WORKER_CC ?= musl-gcc
 ARCH := $(shell uname -m)
 MAKEFLAGS += --no-builtin-rules
 .DELETE_ON_ERROR:
-.SECONDARY:
 
 sources_in = $(sort $(foreach dir,$(1),$(wildcard $(dir)/*.c)))
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -112,6 +111,9 @@ $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $$(call archives_of,$$(uses_$
 $(filter $(BUILD)/tests/unit/backends/view%,$(UNIT_TESTS)): $(BUILD)/%: $(BUILD)/obj/%.o \
 		$(call objects_of,$(call sources_in,backends/worker/files)) $(call archives_of,sync base)
 	$(call link,$(call libs_of,libcrypto cmocka))
+
+# Naming the objects keeps make from treating them as temporary files.
+$(call objects_of,$(foreach layer,$(LAYERS),$($(layer)_SOURCES)) $(call sources_in,tests/unit/*)):
 
 clean: ## remove what was built
 	rm -rf $(BUILD)
