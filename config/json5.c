@@ -165,7 +165,7 @@ static int read_escape(struct reader *r)
 		return 0;
 	}
 	bool valid = c < END && (!is_digit(c) || (c == '0' && !is_digit(peek(r))));
-	const char *letter = c < 0x80 ? memchr(letters, (int)c, strlen(letters)) : NULL;
+	const char *letter = c > 0 && c < 0x80 ? strchr(letters, (int)c) : NULL;
 	if (letter)
 		c = (uint32_t)meanings[letter - letters];
 	else if (c == 'x')
