@@ -129,6 +129,15 @@ static int from_json(struct secret *out, const struct secret_source *source, str
 	return 0;
 }
 
+static bool drop_suffix(struct span *text, const char *suffix)
+{
+	size_t len = strlen(suffix);
+	if (text->len < len || memcmp(text->data + text->len - len, suffix, len) != 0)
+		return false;
+	text->len -= len;
+	return true;
+}
+
 static int from_file(struct secret *out, const struct secret_source *source, struct err *err)
 {
 	const struct secret_provider *provider = &source->provider;
@@ -146,8 +155,8 @@ static int from_file(struct secret *out, const struct secret_source *source, str
 		return from_json(out, source, text, err);
 	if (text_starts_with(text.data, BOM))
 		text = (struct span){ text.data + strlen(BOM), text.len - strlen(BOM) };
-	if (text.len > 0 && text.data[text.len - 1] == '\n')
-		text.len -= text.len > 1 && text.data[text.len - 2] == '\r' ? 2 : 1;
+	if (drop_suffix(&text, "\n"))
+		drop_suffix(&text, "\r");
 	if (text.len == 0)
 		return refuse(err, provider->path, "is empty", "Put the secret in it.");
 	secret_set(out, text);
