@@ -191,7 +191,7 @@ class Sshd:
         return (self.dir / "log").read_text(errors="replace")
 
     def logins(self) -> int:
-        return self.log().count("Accepted ")
+        return self.log().count("Accepted publickey for ")
 
     def target(self, account: Account | None = None, port: int = 0) -> str:
         return f"{(account or self.lab.default_account).name}@127.0.0.1:{port or self.port}"
