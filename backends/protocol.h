@@ -1,5 +1,5 @@
 /*
- * What the daemon and the programs on a host say to each other; docs/protocol.md has the story.
+ * What the daemon and the programs on a host say to each other.
  * Fields are listed in order, in the terms of base/wire.h. ">" is to the host, "<" from it.
  * Either side may send MSG_ERROR at any point, and the host MSG_NOTICE.
  */
