@@ -6,11 +6,13 @@ import random
 import signal
 import socket
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from harness import mounts
+from harness.processes import pids_with_argument
 from harness.waiting import read_until, wait_for, wait_for_exit
 
 MIB = 1 << 20
@@ -54,16 +56,18 @@ class HeldSeed:
         assert not (big.parent / "z").exists()
 
     def steward_pid(self):
-        for link in Path("/proc").glob("[0-9]*/fd/*"):
-            if os.path.realpath(link) == str(self.stage / "lock"):
-                return int(link.parts[2])
+        for pid in pids_with_argument("steward"):
+            with suppress(OSError):
+                if str(self.stage / "lock") in map(os.readlink, Path(f"/proc/{pid}/fd").iterdir()):
+                    return pid
         pytest.skip("this account cannot see which process holds the staging folder")
 
 
 @pytest.fixture
 def held(make_broker, make_relay, sshd):
     relay = make_relay(sshd, delay_ms=60)
-    return HeldSeed(make_broker(relay=relay), relay)
+    yield HeldSeed(make_broker(relay=relay), relay)
+    relay.thaw()
 
 
 def test_tree_arrives_as_it_is(ssh_broker):
