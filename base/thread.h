@@ -27,5 +27,5 @@ static inline void mutex_release(pthread_mutex_t **held)
 
 /* Holds the mutex until the end of the enclosing block. */
 #define LOCK_SCOPE(mutex) \
-	__attribute__((cleanup(mutex_release), unused)) pthread_mutex_t *scope_lock = \
+	pthread_mutex_t *scope_lock __attribute__((cleanup(mutex_release), unused)) = \
 		mutex_hold(mutex)

@@ -1,5 +1,6 @@
 #include "broker/registry.h"
 
+#include "base/account.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/path.h"
@@ -7,7 +8,6 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <pwd.h>
 #include <sqlite3.h>
 
 #define REGISTRY_FILE "registry.db"
@@ -159,8 +159,8 @@ static char *account_at_host(void)
 {
 	char host[HOST_NAME_MAX + 1] = "";
 	gethostname(host, sizeof(host) - 1);
-	const struct passwd *account = getpwuid(geteuid());
-	return account ? xasprintf("%s@%s", account->pw_name, host) :
+	AUTO_FREE char *account = account_name();
+	return account ? xasprintf("%s@%s", account, host) :
 			 xasprintf("%u@%s", (unsigned)geteuid(), host);
 }
 
@@ -176,14 +176,35 @@ static int load_owner(struct registry *registry, struct err *err)
 	return run_on(NULL, registry, SET_OWNER, registry->default_owner, err);
 }
 
-static int prepare(struct registry *registry, struct err *err)
+static int keep_path(sqlite3_vfs *vfs, const char *path, int size, char *out)
 {
+	(void)vfs;
+	sqlite3_snprintf(size, out, "%s", path);
+	return SQLITE_OK;
+}
+
+/* SQLite takes paths of 512 bytes at most, so it gets one through /proc and must not resolve it. */
+static const char *unresolving_vfs(void)
+{
+	static sqlite3_vfs vfs;
+	if (!vfs.zName) {
+		vfs = *sqlite3_vfs_find(NULL);
+		vfs.zName = "unresolving";
+		vfs.xFullPathname = keep_path;
+		sqlite3_vfs_register(&vfs, 0);
+	}
+	return vfs.zName;
+}
+
+static int prepare(struct registry *registry, int state_fd, struct err *err)
+{
+	AUTO_FREE char *short_path = xasprintf("/proc/self/fd/%d/" REGISTRY_FILE, state_fd);
 	/* SQLite would create the file, and its journals after it, readable by all. */
-	int fd = open(registry->path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+	int fd = open(short_path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
 	if (fd < 0)
 		return err_sys(err, "cannot open the registry %s", registry->path);
 	close(fd);
-	if (sqlite3_open_v2(registry->path, &registry->db, SQLITE_OPEN_READWRITE, NULL))
+	if (sqlite3_open_v2(short_path, &registry->db, SQLITE_OPEN_READWRITE, unresolving_vfs()))
 		return db_error(registry, err);
 	sqlite3_busy_timeout(registry->db, 5 * SECOND_MS);
 	if (migrate(registry, err) < 0)
@@ -195,12 +216,12 @@ static int prepare(struct registry *registry, struct err *err)
 	return load_owner(registry, err);
 }
 
-struct registry *registry_open(const char *state_dir, struct err *err)
+struct registry *registry_open(const char *state_dir, int state_fd, struct err *err)
 {
 	struct registry *registry = xcalloc(1, sizeof(*registry));
 	pthread_mutex_init(&registry->lock, NULL);
 	registry->path = path_join(state_dir, REGISTRY_FILE);
-	if (prepare(registry, err) == 0)
+	if (prepare(registry, state_fd, err) == 0)
 		return registry;
 	registry_close(registry);
 	return NULL;

@@ -31,7 +31,8 @@ void records_clear(struct records *records);
 
 struct registry;
 
-struct registry *registry_open(const char *state_dir, struct err *err);
+/* state_fd is the same folder, and stays open as long as the registry. */
+struct registry *registry_open(const char *state_dir, int state_fd, struct err *err);
 void registry_close(struct registry *registry);
 
 /* user@hostname as it was when the registry was made. */

@@ -56,7 +56,7 @@ static int start(int *listen_fd, struct broker *broker, struct err *err)
 	if (locked <= 0)
 		return locked;
 	identity_sweep(broker->state_dir);
-	broker->registry = registry_open(broker->state_dir, err);
+	broker->registry = registry_open(broker->state_dir, broker->state_fd, err);
 	if (!broker->registry)
 		return -1;
 	*listen_fd = sock_listen(broker->state_fd, STATE_SOCKET);
@@ -71,7 +71,7 @@ static void report(int ready_fd, const struct err *err)
 	if (ready_fd >= 0) {
 		wire_put_err(&text, err);
 	} else {
-		AUTO_FREE char *lines = xasprintf("sandbox: %s\n%s\n", err->msg, err->hint);
+		AUTO_FREE char *lines = xasprintf("sandbox: %s\nfix: %s\n", err->msg, err->hint);
 		text_escape_lines(&text, span_of(lines));
 	}
 	fd_write_all(ready_fd >= 0 ? ready_fd : STDERR_FILENO, text.data, text.len);
