@@ -48,28 +48,12 @@ const struct method *method_find(const char *name, struct err *err)
 	return NULL;
 }
 
-static bool has_word(const char *words, const char *word)
-{
-	for (size_t len; *words; words += len + (words[len] == ' ')) {
-		len = strcspn(words, " ");
-		if (span_equal((struct span){ words, len }, span_of(word)))
-			return true;
-	}
-	return false;
-}
-
 static int check_params(const struct method *method, struct call *call, struct err *err)
 {
-	const char *name;
-	json_t *value;
-	json_object_foreach((json_t *)call->params, name, value) {
-		if (has_word(method->params, name) || has_word(COMMON_PARAMS, name))
-			continue;
-		err_set(err, ERR_INVALID, "%s has no param `%.100s`", method->name, name);
-		return err_hint(err, "Its params are: %s%s" COMMON_PARAMS ".", method->params,
-				*method->params ? " " : "");
-	}
-	if (param_string(&call->agent, call->params, "agent", err) < 0 ||
+	AUTO_FREE char *known =
+		xasprintf("%s%s" COMMON_PARAMS, method->params, *method->params ? " " : "");
+	if (param_check_names(call->params, method->name, known, err) < 0 ||
+	    param_string(&call->agent, call->params, "agent", err) < 0 ||
 	    param_string(&call->session, call->params, "session", err) < 0)
 		return -1;
 	return 0;

@@ -175,3 +175,26 @@ int param_content(struct buf *out, const json_t *params, const char *name, enum 
 	struct span text = { json_string_value(value), json_string_length(value) };
 	return base64_decode(out, text) < 0 ? param_wrong(name, "base64", err) : 1;
 }
+
+static bool has_word(const char *words, const char *word)
+{
+	for (size_t len; *words; words += len + (words[len] == ' ')) {
+		len = strcspn(words, " ");
+		if (span_equal((struct span){ words, len }, span_of(word)))
+			return true;
+	}
+	return false;
+}
+
+int param_check_names(const json_t *params, const char *method, const char *known, struct err *err)
+{
+	const char *name;
+	json_t *value;
+	json_object_foreach((json_t *)params, name, value) {
+		if (has_word(known, name))
+			continue;
+		err_set(err, ERR_INVALID, "%s has no param `%.100s`", method, name);
+		return err_hint(err, "Its params are: %s.", known);
+	}
+	return 0;
+}

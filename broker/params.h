@@ -41,3 +41,5 @@ int param_content(struct buf *out, const json_t *params, const char *name, enum 
 int param_required(int found, const char *name, struct err *err);
 /* The error for a param that is present but wrong. */
 int param_wrong(const char *name, const char *expected, struct err *err);
+/* Refuses a param that is not among `known`, a list separated by spaces. */
+int param_check_names(const json_t *params, const char *method, const char *known, struct err *err);

@@ -8,6 +8,7 @@
 #include "broker/state_dir.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
 
@@ -38,6 +39,15 @@ static void *relay_requests(void *unused)
 	return NULL;
 }
 
+/* False once nobody reads our output: the client has gone, and its calls must not run on. */
+static bool await_daemon(int fd)
+{
+	struct pollfd watched[] = { { .fd = fd, .events = POLLIN }, { .fd = STDOUT_FILENO } };
+	while (poll(watched, ARRAY_LEN(watched), -1) < 0 && errno == EINTR)
+		;
+	return !watched[1].revents;
+}
+
 static int serve_stdio(const struct invocation *invocation, struct err *err)
 {
 	AUTO_CONNECTION struct connection connection = { .fd = -1 };
@@ -52,6 +62,8 @@ static int serve_stdio(const struct invocation *invocation, struct err *err)
 		if (output_write(buf_span(&connection.received), err) < 0)
 			return -1;
 		buf_truncate(&connection.received, 0);
+		if (!await_daemon(connection.fd))
+			return 0;
 	} while (connection_fill(&connection, err) == 0);
 
 	if (!requests.ended)

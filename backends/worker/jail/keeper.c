@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #define TERMINATE_GRACE_MS (5 * SECOND_MS)
 
@@ -25,14 +26,21 @@ static _Noreturn void fail_like_a_shell(int stderr_fd, const char *subject, int 
 	_exit(status);
 }
 
+/* By system call: libc refuses its own signals, which glibc's posix_spawn() leaves ignored. */
+static void reset_signals(void)
+{
+	static const uint64_t default_action[4];
+	for (int number = 1; number < NSIG; number++)
+		syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(uint64_t));
+	sigset_t none;
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
 static _Noreturn void become_command(const int fds[KEEPER_FD_COUNT], const struct strv *argv,
 				     const struct strv *env, const char *cwd)
 {
-	sigset_t none;
-	sigemptyset(&none);
-	for (int number = 1; number <= SIGTERM; number++)
-		signal(number, SIG_DFL);
-	sigprocmask(SIG_SETMASK, &none, NULL);
+	reset_signals();
 	setsid();
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		dup2(fds[fd], fd);
