@@ -159,7 +159,7 @@ static char *account_at_host(void)
 {
 	char host[HOST_NAME_MAX + 1] = "";
 	gethostname(host, sizeof(host) - 1);
-	AUTO_FREE char *account = account_name();
+	const char *account = account_name();
 	return account ? xasprintf("%s@%s", account, host) :
 			 xasprintf("%u@%s", (unsigned)geteuid(), host);
 }
