@@ -41,6 +41,8 @@ static int start_cell(int state_fd, const char *root, const char *owner, struct 
 	if (flock(lock_fd, LOCK_EX | LOCK_NB) < 0)
 		return errno == EWOULDBLOCK ? busy(root, err) :
 					      err_sys(err, "cannot lock %s", root);
+	if (ftruncate(lock_fd, 0) < 0)
+		return err_sys(err, "cannot lock %s", root);
 
 	AUTO_FD int root_fd = root_open(root, owner, err);
 	if (root_fd < 0)
@@ -48,7 +50,7 @@ static int start_cell(int state_fd, const char *root, const char *owner, struct 
 	AUTO_FD int listen_fd = sock_listen(state_fd, ROOT_CELL_SOCKET);
 	AUTO_FD int fd =
 		listen_fd < 0 ? -1 : sock_connect(state_fd, ROOT_CELL_SOCKET, SOCK_NONBLOCK);
-	if (fd < 0 || ftruncate(lock_fd, 0) < 0)
+	if (fd < 0)
 		return err_sys(err, "cannot make the cell's socket in %s", root);
 
 	AUTO_FD int log_fd = confine_open(state_fd, CELL_LOG, O_WRONLY | O_CREAT | O_TRUNC, 0600);
