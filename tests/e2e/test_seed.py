@@ -189,8 +189,8 @@ def test_cut_link_leaves_nothing_and_the_next_call_seeds(held):
 
 def test_cancelled_seed_leaves_nothing(held):
     held.call.api.call("cancel", id=held.call.id)
-    assert held.call.error().kind == "cancelled"
     held.relay.thaw()
+    assert held.call.error().kind == "cancelled"
     wait_for(lambda: not names(held.broker.workspace_root), "the staging folder to go")
 
 
