@@ -1,8 +1,8 @@
 #include "broker/state_dir.h"
 
+#include "base/account.h"
 #include "base/path.h"
 
-#include <pwd.h>
 #include <unistd.h>
 
 /* The XDG rules count a relative path as unset. */
@@ -33,10 +33,8 @@ char *state_dir_path(struct err *err)
 		return path_join(state_home, "sandbox-broker");
 
 	const char *home = absolute_variable("HOME");
-	if (!home) {
-		const struct passwd *account = getpwuid(geteuid());
-		home = account && *account->pw_dir == '/' ? account->pw_dir : NULL;
-	}
+	if (!home)
+		home = account_home();
 	if (home)
 		return path_join(home, ".local/state/sandbox-broker");
 	err_set(err, ERR_CONFIG, "there is no home directory to keep state in");

@@ -5,6 +5,7 @@
 #include "backends/worker/safe_dir.h"
 #include "backends/worker/steward/halt.h"
 #include "backends/worker/steward/stage.h"
+#include "base/account.h"
 #include "base/confine.h"
 #include "base/fd.h"
 #include "base/file.h"
@@ -13,7 +14,6 @@
 #include "sync/seed.h"
 
 #include <fcntl.h>
-#include <pwd.h>
 
 struct creation {
 	struct stream *stream;
@@ -38,13 +38,9 @@ static char *expand_home(const char *base)
 	if (strcmp(base, "~") != 0 && !text_starts_with(base, "~/"))
 		return xstrdup(base);
 	const char *home = getenv("HOME");
-	struct passwd account, *found = NULL;
-	char strings[4 * KIB];
-	if (!home || *home != '/') {
-		getpwuid_r(geteuid(), &account, strings, sizeof(strings), &found);
-		home = found ? found->pw_dir : "~";
-	}
-	return xasprintf("%s%s", home, base + 1);
+	if (!home || *home != '/')
+		home = account_home();
+	return xasprintf("%s%s", home ? home : "~", base + 1);
 }
 
 static int open_own_base(struct creation *creation, const char *taken, struct err *err)
