@@ -3,11 +3,13 @@
 #include "broker/cli/command.h"
 
 #include <errno.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 #define GRACE_SECONDS 10
@@ -17,6 +19,7 @@ static const int stop_signals[] = { SIGINT, SIGTERM, SIGHUP };
 static char cancel_request[96];
 static atomic_int armed_fd = -1;
 static atomic_int caught;
+static sem_t roll_call;
 
 void interrupt_cancel_call(void)
 {
@@ -54,6 +57,10 @@ void interrupt_arm(int daemon_fd, int call_id)
 		 "{\"jsonrpc\":\"2.0\",\"id\":\"cancel\",\"method\":\"cancel\",\"params\":{\"id\":%"
 		 "d}}\n",
 		 call_id);
+	sigset_t roll_call_signal;
+	sigemptyset(&roll_call_signal);
+	sigaddset(&roll_call_signal, SIGURG);
+	sigprocmask(SIG_UNBLOCK, &roll_call_signal, NULL);
 	armed_fd = daemon_fd;
 	set_handlers(on_signal);
 }
@@ -69,12 +76,38 @@ int interrupt_signal(void)
 	return caught;
 }
 
+static void answer_roll_call(int number)
+{
+	(void)number;
+	sem_post(&roll_call);
+}
+
+/*
+ * A signal that the main thread has just taken is neither pending nor yet in `caught`. Its handler
+ * blocks all others, so once a second signal is answered, the first has been handled.
+ */
+static void wait_for_handlers(void)
+{
+	struct sigaction action = { .sa_handler = answer_roll_call, .sa_flags = SA_RESTART };
+	struct timespec deadline;
+	clock_gettime(CLOCK_MONOTONIC, &deadline);
+	deadline.tv_sec += GRACE_SECONDS;
+	sem_init(&roll_call, 0, 0);
+	sigaction(SIGURG, &action, NULL);
+	if (tgkill(getpid(), getpid(), SIGURG) == 0)
+		while (sem_clockwait(&roll_call, CLOCK_MONOTONIC, &deadline) < 0 && errno == EINTR)
+			;
+}
+
 bool interrupt_is_near(void)
 {
+	/* This changes nothing, but Linux makes it wait for a signal on its way round the group. */
+	setpgid(0, getpgrp());
 	sigset_t pending;
 	sigpending(&pending);
 	for (size_t i = 0; i < ARRAY_LEN(stop_signals); i++)
 		if (sigismember(&pending, stop_signals[i]))
 			return true;
+	wait_for_handlers();
 	return caught != 0;
 }

@@ -13,5 +13,5 @@ void interrupt_disarm(void);
 void interrupt_cancel_call(void);
 /* The signal that cancelled a call, or 0. */
 int interrupt_signal(void);
-/* Whether such a signal has come or is about to be handled. For a thread that blocks signals. */
+/* Whether such a signal has come or is about to be handled. For one thread that blocks signals. */
 bool interrupt_is_near(void);

@@ -8,6 +8,7 @@ import random
 import shutil
 import socket
 import stat
+import signal
 import subprocess
 import threading
 from collections import Counter
@@ -193,6 +194,23 @@ def test_a_killed_writer_changes_nothing(broker):
     broker.run("stop")
     wait_for(lambda: os.listdir(workspace) == ["f"], "the uploads to be dropped")
     assert (workspace / "f").read_text() == "old"
+
+
+def test_ctrl_c_of_a_pipeline_writes_nothing(local_broker):
+    local_broker.put({"f": "old"})
+    for _ in range(20):
+        writer = local_broker.popen(
+            "write", "f", stdin=subprocess.PIPE, start_new_session=False, process_group=0
+        )
+        writer.stdin.write(bytes(MIB))
+        writer.stdin.flush()
+        # The newer member of a group is signalled first, so the input ends as early as it can.
+        producer = subprocess.Popen(["sleep", "60"], stdout=writer.stdin, process_group=writer.pid)
+        writer.stdin.close()
+        os.killpg(writer.pid, signal.SIGINT)
+        producer.wait()
+        assert writer.wait() in (130, -signal.SIGINT)
+        assert local_broker.run("read", "f").out == "old"
 
 
 def test_every_spelling_names_the_same_file(broker):
