@@ -12,6 +12,14 @@ struct job {
 	size_t produced_bytes;
 };
 
+/* As in git, a mode says only whether the file is executable: by all who may read it. */
+static void change_mode(struct rewrite_file *file, enum mode_change change)
+{
+	uint32_t mode = file->mode ? file->mode : 0644;
+	if (change != MODE_KEPT)
+		file->mode = change == MODE_EXECUTABLE ? mode | (mode & 0444) >> 2 : mode & 0666;
+}
+
 static int produce(struct job *job, struct rewrite_file *file, struct span source,
 		   const struct patch_operation *operation, struct err *err)
 {
@@ -26,6 +34,7 @@ static int produce(struct job *job, struct rewrite_file *file, struct span sourc
 			err, "Put all the hunks for a file in one operation, or split the patch.");
 	}
 	rewrite_set(file, &patched);
+	change_mode(file, operation->mode_change);
 	return 0;
 }
 
@@ -69,8 +78,7 @@ static int delete_file(struct job *job, const struct patch_operation *operation,
 	if (check_emptied(file, operation, err) < 0)
 		return -1;
 	file->moved = false;
-	rewrite_remove(job->rewrite, operation->path);
-	return 0;
+	return rewrite_remove(job->rewrite, operation->path, err);
 }
 
 /* "@@ -0,0 +1,2 @@" makes a file even if the diff does not name /dev/null. */
@@ -119,11 +127,12 @@ static int move_file(struct job *job, const struct patch_operation *operation, s
 	struct rewrite_file *target = rewrite_find(job->rewrite, operation->other_path);
 	if (source == target)
 		return update_file(job, operation, err);
-	if (rewrite_require(source, err) < 0 || require_free(job, operation->other_path, err) < 0 ||
-	    produce(job, target, rewrite_content(source), operation, err) < 0)
+	if (rewrite_require(source, err) < 0 || require_free(job, operation->other_path, err) < 0)
 		return -1;
 	target->mode = source->mode;
-	rewrite_remove(job->rewrite, operation->path);
+	if (produce(job, target, rewrite_content(source), operation, err) < 0 ||
+	    rewrite_remove(job->rewrite, operation->path, err) < 0)
+		return -1;
 	target->moved = rewrite_find(job->rewrite, operation->path)->moved = true;
 	return 0;
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "broker/bridge/bridge.h"
 #include "sync/digest.h"
 
@@ -22,6 +23,7 @@ static void rewrite_clear(struct rewrite *rewrite)
 {
 	for (size_t i = 0; i < rewrite->file_count; i++) {
 		free(rewrite->files[i].path);
+		free(rewrite->files[i].refusal);
 		buf_clear(&rewrite->files[i].original);
 		buf_clear(&rewrite->files[i].content);
 	}
@@ -52,6 +54,10 @@ int rewrite_require(const struct rewrite_file *file, struct err *err)
 {
 	if (file->exists)
 		return 0;
+	if (file->refusal) {
+		*err = *file->refusal;
+		return -1;
+	}
 	err_set(err, ERR_NOT_FOUND, "there is no such file");
 	return err_hint(err, "Check the path with ls; it is relative to the workspace.");
 }
@@ -86,18 +92,48 @@ static void remove_link(struct rewrite *rewrite, const struct rewrite_name *link
 	}
 }
 
-void rewrite_remove(struct rewrite *rewrite, const char *path)
+static const char *skip_dots(const char *path)
+{
+	while (text_starts_with(path, "./"))
+		path += 2;
+	return path;
+}
+
+/* Such a path was resolved while the link stood, and would still change what it led to. */
+static int check_none_below(const struct rewrite *rewrite, const char *link, struct err *err)
+{
+	AUTO_FREE char *prefix = xasprintf("%s/", skip_dots(link));
+	for (size_t i = 0; i < rewrite->name_count; i++) {
+		if (!text_starts_with(skip_dots(rewrite->names[i].path), prefix))
+			continue;
+		err_set(err, ERR_UNSUPPORTED, "%s leads through this symlink",
+			rewrite->names[i].path);
+		return err_hint(err, "Delete the symlink in a patch of its own.");
+	}
+	return 0;
+}
+
+int rewrite_remove(struct rewrite *rewrite, const char *path, struct err *err)
 {
 	const struct rewrite_name *name = find_name(rewrite, path);
+	if (name->is_link && check_none_below(rewrite, path, err) < 0)
+		return -1;
 	if (name->is_link)
 		remove_link(rewrite, name);
 	else
 		name->file->exists = false;
+	return 0;
+}
+
+/* The permission bits to set, or 0. */
+static uint32_t new_mode(const struct rewrite_file *file)
+{
+	return file->exists && file->mode != file->original_mode ? file->mode : 0;
 }
 
 bool rewrite_is_changed(const struct rewrite_file *file)
 {
-	return file->was_link || file->exists != file->existed ||
+	return file->was_link || file->exists != file->existed || new_mode(file) ||
 	       (file->exists && !span_equal(rewrite_content(file), buf_span(&file->original)));
 }
 
@@ -125,6 +161,10 @@ static int receive_file(struct rewrite *rewrite, struct rewrite_name *name, size
 	bool exists = wire_u8(&message.wire);
 	uint32_t mode = wire_u32(&message.wire) & 0777;
 	name->is_link = wire_u8(&message.wire);
+	struct err refusal;
+	bool refused = name->is_link && !exists && !wire_done(&message.wire);
+	if (refused)
+		wire_err(&message.wire, &refusal);
 	message.wire.bad = message.wire.bad || strlen(resolved) > PATH_MAX + PATH_MAX;
 	if (wire_finish(&message.wire, "loaded file", err) < 0)
 		return -1;
@@ -134,8 +174,10 @@ static int receive_file(struct rewrite *rewrite, struct rewrite_name *name, size
 		file++;
 	name->file = file;
 	if (file == end) {
-		*file = (struct rewrite_file){ name->path, xstrdup(resolved), .existed = exists,
-					       .exists = exists, .mode = mode };
+		*file = (struct rewrite_file){ name->path,	  xstrdup(resolved),
+					       .existed = exists, .original_mode = mode,
+					       .exists = exists,  .mode = mode };
+		file->refusal = refused ? (void *)xmemdup(&refusal, sizeof(refusal)) : NULL;
 		rewrite->file_count++;
 	}
 	AUTO_BUF struct buf repeat = { 0 };
@@ -182,7 +224,7 @@ static int send_change(struct stream *stream, const struct rewrite_file *file,
 	wire_put_u8(&change, (uint8_t)action);
 	wire_put_u8(&change, (uint8_t)guard);
 	buf_add(&change, digest.bytes, DIGEST_BYTES);
-	wire_put_u32(&change, file->mode);
+	wire_put_u32(&change, new_mode(file));
 	if (stream_send(stream, MSG_CHANGE, buf_span(&change), err) < 0)
 		return -1;
 	if (action == CHANGE_REMOVE)

@@ -13,10 +13,12 @@ struct rewrite_file {
 	char *path;	  /* as the sandbox knows it */
 	bool existed, was_link;
 	struct buf original;
+	uint32_t original_mode;
+	struct err *refusal; /* for a symlink that leads to no file, why it cannot be followed */
 
 	bool exists, rewritten;
 	struct buf content; /* if rewritten */
-	uint32_t mode;	    /* permission bits; 0 gives a new file the default */
+	uint32_t mode;	    /* permission bits; 0 keeps them, or gives a new file the default */
 	bool moved;	    /* for the tool: it is one end of a move */
 };
 
@@ -39,12 +41,12 @@ int rewrite_run(struct call *call, const struct strv *paths, rewrite_step *step,
 struct rewrite_file *rewrite_find(const struct rewrite *rewrite, const char *path);
 /* Whether anything has that name, if only a dangling symlink. */
 bool rewrite_is_taken(const struct rewrite *rewrite, const char *path);
-/* Fails with ERR_NOT_FOUND if the file does not exist. */
+/* Fails with ERR_NOT_FOUND, or its refusal, if the file does not exist. */
 int rewrite_require(const struct rewrite_file *file, struct err *err);
 
 struct span rewrite_content(const struct rewrite_file *file);
 /* Takes the content, leaving the buffer empty. */
 void rewrite_set(struct rewrite_file *file, struct buf *content);
 /* Removes a file, or a symlink itself. */
-void rewrite_remove(struct rewrite *rewrite, const char *path);
+int rewrite_remove(struct rewrite *rewrite, const char *path, struct err *err);
 bool rewrite_is_changed(const struct rewrite_file *file);

@@ -167,3 +167,44 @@ def test_a_git_diff_gives_the_new_tree(local_broker, tmp_path, mangling):
     local_broker.put(old)
     local_broker.api().call("apply_patch", input=MANGLINGS[mangling](git_diff(tmp_path, old, new)))
     assert tree(local_broker.workspace) == new
+
+
+def test_mode_lines_set_and_clear_the_executable_bits(broker):
+    modes = {"on": 0o640, "off": 0o775, "both": 0o644, "from": 0o600}
+    broker.put(dict.fromkeys(modes, "1\n"))
+    for name, mode in modes.items():
+        (broker.workspace / name).chmod(mode)
+    on, off = "old mode 100644\nnew mode 100755\n", "old mode 100755\nnew mode 100644\n"
+    patch = (
+        f"diff --git a/on b/on\n{on}diff --git a/off b/off\n{off}"
+        f"diff --git a/both b/both\n{on}index 1..2\n--- a/both\n+++ b/both\n@@ -1 +1 @@\n-1\n+2\n"
+        f"diff --git a/from b/to\n{on}similarity index 100%\nrename from from\nrename to to\n"
+    )
+    api = broker.api()
+    assert api.error("apply_patch", input=f"{patch}diff --git a/x b/x\n{on}").kind == "not_found"
+    assert broker.sh("stat -c %a on off both from").split() == ["640", "775", "644", "600"]
+    assert lists(api.call("apply_patch", input=patch)) == ([], ["on", "off", "both", "to"], [])
+    assert broker.sh("stat -c %a on off both to").split() == ["750", "664", "755", "700"]
+    assert broker.sh("cat on off both to") == "1\n1\n2\n1\n"
+    assert lists(api.call("apply_patch", input=f"diff --git a/on b/on\n{on}")) == ([], [], [])
+
+
+def test_a_symlink_is_deleted_wherever_it_points(broker):
+    broker.put({"dir/f": "1\n"})
+    outside = broker.dir / "outside"
+    outside.write_text("kept\n")
+    links = {"out": outside, "folder": "dir", "loop": "loop", "redo": outside}
+    for name, target in links.items():
+        (broker.workspace / name).symlink_to(target)
+    api = broker.api()
+    for kind, lines in [
+        ("outside", "*** Update File: out\n-kept\n+lost"),
+        ("exists", "*** Add File: out\n+lost"),
+        ("unsupported", "*** Delete File: folder\n*** Delete File: folder/f"),
+    ]:
+        assert api.error("apply_patch", input=envelope(lines)).kind == kind, lines
+    patch = envelope(*(f"*** Delete File: {name}" for name in links), "*** Add File: redo\n+2")
+    assert lists(api.call("apply_patch", input=patch)) == ([], ["redo"], ["out", "folder", "loop"])
+    assert broker.sh("find . -type l") == ""
+    assert tree(broker.remote_workspace()) == {"dir/f": b"1\n", "redo": b"2\n"}
+    assert outside.read_text() == "kept\n"

@@ -38,14 +38,22 @@ static void commit_clear(struct commit *commit)
 	free(commit->changes);
 }
 
+/* A new file right after a removal of its path takes the place of what is there, even a symlink. */
+static bool replaces_removed(const struct commit *commit, const struct change *change)
+{
+	return change > commit->changes && change->guard == GUARD_ABSENT &&
+	       change[-1].action == CHANGE_REMOVE && strcmp(change[-1].path, change->path) == 0;
+}
+
 static int resolve_change(struct location *location, const struct commit *commit,
 			  const struct change *change, struct err *err)
 {
 	bool removes = change->action == CHANGE_REMOVE;
+	bool keeps_link = removes || replaces_removed(commit, change);
 	if (location_resolve(location, commit->view, removes ? "remove" : "write", change->path,
-			     LOCATION_WRITABLE | (removes ? LOCATION_KEEP_LINK : 0), err) < 0)
+			     LOCATION_WRITABLE | (keeps_link ? LOCATION_KEEP_LINK : 0), err) < 0)
 		return -1;
-	bool removable = removes && !location->absence && !S_ISDIR(location->status.st_mode);
+	bool removable = keeps_link && !location->absence && !S_ISDIR(location->status.st_mode);
 	return removable ? 0 : location_check_file(location, err);
 }
 
@@ -125,7 +133,7 @@ static bool is_removed(const struct commit *commit, const char *path)
 static int check_guard(const struct commit *commit, const struct change *change, struct err *err)
 {
 	AUTO_LOCATION struct location location = { 0 };
-	if (change->guard == GUARD_NONE)
+	if (change->guard == GUARD_NONE || replaces_removed(commit, change))
 		return 0;
 	if (location_resolve(&location, commit->view, "change", change->path, 0, err) < 0)
 		return -1;

@@ -27,6 +27,7 @@ static int open_folder(const struct draft *draft)
 int draft_open(struct draft *draft, const struct location *target, mode_t new_mode, bool named)
 {
 	draft->root_fd = target->root_fd;
+	draft->chosen_mode = new_mode & 0777;
 	AUTO_FD int dir_fd = open_nearest_folder(draft, target->inner);
 	if (dir_fd < 0)
 		return -1;
@@ -41,7 +42,7 @@ int draft_open(struct draft *draft, const struct location *target, mode_t new_mo
 		return -1;
 	if (!target->absence)
 		return draft_inherit(draft, &target->status);
-	return new_mode ? fchmod(draft->fd, new_mode & 0777) : 0;
+	return new_mode ? fchmod(draft->fd, draft->chosen_mode) : 0;
 }
 
 int draft_seal(struct draft *draft)
@@ -52,7 +53,7 @@ int draft_seal(struct draft *draft)
 }
 
 /* As in a write by an ordinary user, setuid and setgid do not pass to new content. */
-static int copy_access(int fd, const struct stat *from)
+static int copy_access(int fd, const struct stat *from, mode_t chosen_mode)
 {
 	struct stat own;
 	if (fstat(fd, &own) < 0)
@@ -62,17 +63,17 @@ static int copy_access(int fd, const struct stat *from)
 	    fchown(fd, from->st_uid, from->st_gid) < 0 && fchown(fd, (uid_t)-1, from->st_gid) < 0 &&
 	    errno != EPERM && errno != EINVAL)
 		return -1;
-	mode_t mode = from->st_mode & 0777;
+	mode_t mode = chosen_mode ? chosen_mode : from->st_mode & 0777;
 	return (own.st_mode & 0777) == mode ? 0 : fchmod(fd, mode);
 }
 
 int draft_inherit(struct draft *draft, const struct stat *replaced)
 {
 	if (draft->fd >= 0)
-		return copy_access(draft->fd, replaced);
+		return copy_access(draft->fd, replaced, draft->chosen_mode);
 	AUTO_FREE char *path = path_join(draft->folder, draft->name);
 	AUTO_FD int fd = confine_open(draft->root_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-	return fd < 0 ? -1 : copy_access(fd, replaced);
+	return fd < 0 ? -1 : copy_access(fd, replaced, draft->chosen_mode);
 }
 
 int draft_hand_over(struct draft *draft, int dir_fd, const char *name)

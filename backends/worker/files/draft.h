@@ -12,6 +12,7 @@ struct draft {
 	/* The nearest folder above the target that existed, below the mount root_fd. */
 	int root_fd;
 	char *folder;
+	mode_t chosen_mode;		/* or 0 */
 	char name[FILE_TEMP_NAME_SIZE]; /* "" while it has none */
 };
 
@@ -19,12 +20,12 @@ struct draft {
 
 /*
  * Opens `fd` for the content. A nameless draft keeps its descriptor to the end, so a caller with
- * many asks for names. new_mode is for a target that does not exist; 0 is 0644 less the umask.
+ * many asks for names. A new_mode of 0 is the target's, or else 0644 less the umask.
  */
 int draft_open(struct draft *draft, const struct location *target, mode_t new_mode, bool named);
 /* Makes the content durable. */
 int draft_seal(struct draft *draft);
-/* Takes on the mode and, where allowed, the owner of the file that the draft will replace. */
+/* Takes on the replaced file's mode, unless one was chosen, and where allowed its owner. */
 int draft_inherit(struct draft *draft, const struct stat *replaced);
 /* Puts the draft in a folder under a new name, which the caller then answers for. */
 int draft_hand_over(struct draft *draft, int dir_fd, const char *name);

@@ -93,14 +93,36 @@ struct load {
 	uint64_t most_bytes, loaded_bytes;
 };
 
+static void describe_file(struct buf *out, const struct location *location)
+{
+	wire_put_str(out, location->visible);
+	wire_put_u8(out, !location->absence);
+	wire_put_u32(out, location->absence ? 0 : location->status.st_mode & 0777);
+	wire_put_u8(out, location->is_link);
+}
+
 static int announce_file(struct stream *stream, const struct location *location, struct err *err)
 {
 	AUTO_BUF struct buf file = { 0 };
-	wire_put_str(&file, location->visible);
-	wire_put_u8(&file, !location->absence);
-	wire_put_u32(&file, location->absence ? 0 : location->status.st_mode & 0777);
-	wire_put_u8(&file, location->is_link);
+	describe_file(&file, location);
 	return stream_send(stream, MSG_FILE, buf_span(&file), err);
+}
+
+/* A symlink that leads to no file can still be removed, so it is announced with the error in err.
+ */
+static int announce_if_link(struct load *load, const char *path, struct err *err)
+{
+	AUTO_LOCATION struct location link = { 0 };
+	struct err ignored;
+	if (location_resolve(&link, load->view, "change", path,
+			     LOCATION_WRITABLE | LOCATION_KEEP_LINK, &ignored) < 0 ||
+	    !link.is_link)
+		return -1;
+	AUTO_BUF struct buf file = { 0 };
+	link.absence = ENOENT;
+	describe_file(&file, &link);
+	wire_put_err(&file, err);
+	return stream_send(load->stream, MSG_FILE, buf_span(&file), err);
 }
 
 static int load_file(struct load *load, const char *path, struct err *err)
@@ -108,7 +130,7 @@ static int load_file(struct load *load, const char *path, struct err *err)
 	AUTO_LOCATION struct location location = { 0 };
 	if (location_resolve(&location, load->view, "change", path, LOCATION_WRITABLE, err) < 0 ||
 	    location_check_file(&location, err) < 0)
-		return -1;
+		return announce_if_link(load, path, err);
 	if (location.absence)
 		return announce_file(load->stream, &location, err);
 

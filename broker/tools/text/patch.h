@@ -31,12 +31,15 @@ struct hunk {
 
 enum patch_action { PATCH_ADD, PATCH_DELETE, PATCH_UPDATE, PATCH_MOVE, PATCH_COPY };
 
+enum mode_change { MODE_KEPT, MODE_PLAIN, MODE_EXECUTABLE };
+
 struct patch_operation {
 	enum patch_action action;
 	char *path;
 	/* Where a move or copy goes. For an update, NULL or the name to use if path is missing. */
 	char *other_path;
 	uint32_t mode; /* for an added file; 0 is the default */
+	enum mode_change mode_change;
 	bool unified;
 	struct hunk *hunks;
 	size_t hunk_count;

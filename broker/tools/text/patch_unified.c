@@ -157,7 +157,8 @@ static int read_file_header(struct unified *unified, struct err *err)
 	if (line.len && reader_side(line) && !unified->prose_may_follow &&
 	    !unified_names_at(reader, reader->next))
 		return read_hunk(unified, operation, err);
-	if (operation->action == PATCH_UPDATE && !span_starts_with(line, "@@"))
+	if (operation->action == PATCH_UPDATE && !operation->mode_change &&
+	    !span_starts_with(line, "@@"))
 		return reader_fail(reader, ERR_INVALID, "expected a hunk",
 				   "Follow the file's names with an '@@' line and the changes.",
 				   err);

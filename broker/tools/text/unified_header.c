@@ -5,6 +5,7 @@
 #include <ctype.h>
 
 #define NO_FILE "/dev/null"
+#define MODE_HINT "Give 100644 or 100755 right after 'diff --git', or run chmod with exec."
 
 static const struct {
 	const char *prefix, *suffix, *what, *hint;
@@ -15,8 +16,8 @@ static const struct {
 	{ "diff --combined ", "", "combined diffs", "Make the diff against one parent." },
 	{ "@@@ ", "", "combined diffs", "Make the diff against one parent." },
 	{ "***************", "", "context diffs", "Make a unified diff, with diff -u." },
-	{ "old mode ", "", "mode changes", "Leave out the mode lines, and run chmod with exec." },
-	{ "new mode ", "", "mode changes", "Leave out the mode lines, and run chmod with exec." },
+	{ "old mode ", "", "such mode changes", MODE_HINT },
+	{ "new mode ", "", "such mode changes", MODE_HINT },
 	{ "new file mode 12", "", "symbolic links", "Run ln -s with exec." },
 	{ "deleted file mode 12", "", "symbolic links", "Run rm with exec." },
 	{ "index ", " 120000", "symbolic links", "Run ln -sfn with exec." },
@@ -170,14 +171,31 @@ bool unified_names_agree(const struct patch_reader *reader, size_t index)
 	       span_equal(buf_span(&names.before), buf_span(&names.after));
 }
 
+/* Takes in a line with one of the two modes that git has for a file. */
+static bool read_mode_line(struct patch_operation *operation, struct span line)
+{
+	bool is_new = span_skip(&line, "new mode ");
+	if (!is_new && !span_skip(&line, "old mode "))
+		return false;
+	line = trim_both(line);
+	bool executable = span_equal(line, span_of("100755"));
+	if (!executable && !span_equal(line, span_of("100644")))
+		return false;
+	if (is_new)
+		operation->mode_change = executable ? MODE_EXECUTABLE : MODE_PLAIN;
+	return true;
+}
+
 /* Reads the lines after "diff --git". A rename's or copy's names go to `stated`. */
 static int read_git_lines(struct patch_operation *operation, struct names *stated,
 			  struct patch_reader *reader, struct err *err)
 {
 	for (;; reader->next++) {
+		struct span line = reader_line(reader, reader->next);
+		if (read_mode_line(operation, line))
+			continue;
 		if (unified_check_supported(reader, err) < 0)
 			return -1;
-		struct span line = reader_line(reader, reader->next);
 		if (span_starts_with(line, "copy "))
 			operation->action = PATCH_COPY;
 		if (span_skip(&line, "new file mode ")) {

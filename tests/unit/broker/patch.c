@@ -112,7 +112,8 @@ static void explains_refusals(void **state)
 		{ "@@\n-x\n", "no file is named" },
 		{ "diff --git a/f b/f\nindex 1..2\nGIT binary patch\n", "binary diffs" },
 		{ NAMES "@@\n-last\nBinary files a/g and b/g differ\n", "binary diffs" },
-		{ "diff --git a/f b/f\nold mode 100644\nnew mode 100755\n", "mode changes" },
+		{ "diff --git a/f b/f\nold mode 100644\nnew mode 120000\n", "mode changes" },
+		{ "new mode 100755\n" NAMES "@@\n-last\n", "mode changes" },
 		{ "diff --git a/f b/f\nnew file mode 120000\n", "symbolic links" },
 		{ "diff --cc f\n", "combined diffs" },
 	};
