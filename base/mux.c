@@ -155,9 +155,20 @@ static int deliver(struct stream *stream, const struct frame *frame, struct err 
 	}
 }
 
+/* One call too many must not cost the others their channel. */
+static void turn_away(struct stream *stream)
+{
+	struct err err;
+	err_set(&err, ERR_LIMIT, "%d calls are already running there", MUX_MAX_STREAMS);
+	err_hint(&err, "Wait for some of them to answer.");
+	stream_send_error(stream, &err);
+	stream_close(stream);
+}
+
 int mux_input(struct mux *mux, const struct frame *frame, struct err *err)
 {
 	struct stream *stream;
+	bool too_many;
 	{
 		LOCK_SCOPE(&mux->lock);
 		for (stream = mux->streams; stream && stream->id != frame->stream;)
@@ -165,13 +176,17 @@ int mux_input(struct mux *mux, const struct frame *frame, struct err *err)
 		/* Frames may still arrive for a stream that this end has closed. */
 		if (frame->kind != FRAME_OPEN)
 			return stream ? deliver(stream, frame, err) : 0;
-		if (stream || !mux->ops->accept || mux->stream_count >= MUX_MAX_STREAMS)
+		if (stream || !mux->ops->accept)
 			return err_set(err, ERR_PROTOCOL, "the peer may not open this stream");
+		too_many = mux->stream_count >= MUX_MAX_STREAMS;
 		stream = add_stream(mux, frame->stream);
 		stream->opened = stream->announced = true;
 		deliver(stream, frame, err);
 	}
-	mux->ops->accept(mux->context, stream);
+	if (too_many)
+		turn_away(stream);
+	else
+		mux->ops->accept(mux->context, stream);
 	return 0;
 }
 
@@ -188,10 +203,17 @@ static void transmit_cancel(struct stream *stream)
 	stream->mux->ops->transmit(stream->mux->context, buf_span(&frames));
 }
 
+/* A call that was aborted before it left is never sent. */
+static bool is_withdrawn(struct stream *stream)
+{
+	LOCK_SCOPE(&stream->mux->lock);
+	return stream->aborted && !stream->announced;
+}
+
 void stream_flush(struct stream *stream)
 {
 	struct mux *mux = stream->mux;
-	if (stream->outgoing.len == 0)
+	if (stream->outgoing.len == 0 || is_withdrawn(stream))
 		return;
 	mux->ops->transmit(mux->context, buf_span(&stream->outgoing));
 	buf_truncate(&stream->outgoing, 0);
@@ -373,9 +395,7 @@ void stream_close(struct stream *stream)
 		return;
 	struct mux *mux = stream->mux;
 	pthread_mutex_lock(&mux->lock);
-	/* A call that was aborted before it left is never sent. */
-	bool peer_waits = stream->opened && !stream->closed && !mux->failure &&
-			  (stream->announced || !stream->aborted);
+	bool peer_waits = stream->opened && !stream->closed && !mux->failure;
 	pthread_mutex_unlock(&mux->lock);
 	if (peer_waits) {
 		put_frame(&stream->outgoing, stream, FRAME_CLOSE, 0, NO_PAYLOAD);

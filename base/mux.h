@@ -6,6 +6,7 @@
 
 /* How far a stream may run ahead of its reader. Above OpenSSH's 2 MiB, so as never to limit it. */
 #define MUX_WINDOW (3 * MIB)
+/* A stream opened past this gets ERR_LIMIT. */
 #define MUX_MAX_STREAMS 4096
 
 struct mux;
@@ -25,7 +26,7 @@ void mux_release(struct mux *mux, const struct err *why);
 
 /* Nothing is sent until the stream's first message. */
 struct stream *mux_open(struct mux *mux);
-/* Queues one received frame. Never waits, so the reading side always drains. */
+/* Queues one received frame. Never waits for a reader, so the reading side always drains. */
 int mux_input(struct mux *mux, const struct frame *frame, struct err *err);
 /* When the last stream closed, or NO_DEADLINE while one is open. */
 int64_t mux_idle_since_ms(struct mux *mux);

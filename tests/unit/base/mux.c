@@ -101,6 +101,35 @@ static void an_unread_stream_stops_at_the_window_and_holds_up_no_other(void **st
 	assert_true(stream_can_send(bulk));
 }
 
+static void a_stream_too_many_is_refused_alone(void **state)
+{
+	(void)state;
+	static struct stream *ours[MUX_MAX_STREAMS], *theirs[MUX_MAX_STREAMS];
+	for (size_t i = 0; i < MUX_MAX_STREAMS; i++)
+		ours[i] = open_pair(&theirs[i]);
+	struct message message;
+	AUTO_STREAM struct stream *extra = mux_open(near.mux);
+	assert_int_equal(stream_send(extra, MSG_FIRST_FREE, NO_PAYLOAD, &err), 0);
+	stream_flush(extra);
+	assert_int_equal(stream_try_receive(&message, extra, &err), -1);
+	assert_int_equal(err.kind, ERR_LIMIT);
+	assert_int_equal(far.rejected, 0);
+	for (size_t i = MUX_MAX_STREAMS; i-- > 0;) {
+		stream_close(ours[i]);
+		stream_close(theirs[i]);
+	}
+}
+
+static void a_flush_does_not_send_an_aborted_call(void **state)
+{
+	(void)state;
+	AUTO_STREAM struct stream *stream = mux_open(near.mux);
+	assert_int_equal(stream_send(stream, MSG_FIRST_FREE, NO_PAYLOAD, &err), 0);
+	stream_abort(stream);
+	stream_flush(stream);
+	assert_null(far.accepted);
+}
+
 static void a_peer_that_ignores_its_credit_is_refused(void **state)
 {
 	(void)state;
@@ -164,6 +193,8 @@ int main(void)
 #define TEST(name) cmocka_unit_test_setup_teardown(name, join, part)
 	const struct CMUnitTest tests[] = {
 		TEST(an_unread_stream_stops_at_the_window_and_holds_up_no_other),
+		TEST(a_stream_too_many_is_refused_alone),
+		TEST(a_flush_does_not_send_an_aborted_call),
 		TEST(a_peer_that_ignores_its_credit_is_refused),
 		TEST(the_far_end_cannot_open_a_stream),
 		TEST(a_cancel_before_the_first_flush_still_arrives),
