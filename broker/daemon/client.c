@@ -208,6 +208,14 @@ static const struct {
 	{ "shutdown", on_shutdown },
 };
 
+/* The socket of a request that starts no call must not go to the next one. */
+static void drop_attachment(struct client *client, const json_t *params)
+{
+	int fd = json_is_true(json_object_get(params, "attach")) ? inbox_take_fd(&client->inbox) :
+								   -1;
+	fd_drop(&fd);
+}
+
 /* Returns 0, or the code with which to refuse the request. */
 static int dispatch(struct client *client, json_t *request, const char *name, struct err *err)
 {
@@ -225,6 +233,8 @@ static int dispatch(struct client *client, json_t *request, const char *name, st
 		return result ? 0 : code_for(err);
 	}
 	const struct method *method = method_find(name, err);
+	if (!method || !client->greeting.caller.cwd)
+		drop_attachment(client, params);
 	if (!method)
 		return RPC_NO_SUCH_METHOD;
 	if (!client->greeting.caller.cwd) {
@@ -257,6 +267,7 @@ static void take_line(struct client *client, struct span line)
 		err_set(&err, ERR_INVALID, "the request is not a JSON-RPC 2.0 call");
 		err_hint(&err,
 			 "Send an object with jsonrpc \"2.0\", id, method and params; no batches.");
+		drop_attachment(client, json_object_get(request, "params"));
 		refuse(client, id && id_fits ? id : json_null(), RPC_INVALID_REQUEST, &err);
 		return;
 	}

@@ -257,6 +257,8 @@ static int commit(const struct rewrite *rewrite, struct call *call, struct err *
 	}
 	if (!stream)
 		return 0;
+	/* From here on only the cell can tell whether a cancel came in time. */
+	call->winds_up = true;
 	struct message done;
 	if (stream_send(stream, MSG_END, NO_PAYLOAD, err) < 0)
 		return -1;
@@ -290,6 +292,7 @@ int rewrite_run(struct call *call, const struct strv *paths, rewrite_step *step,
 			return err_hint(err,
 					"Stop whatever keeps writing the file, then try again.");
 		}
+		call->winds_up = false;
 		back_off(attempt, clock_now_ms() - start_ms);
 	}
 }

@@ -51,6 +51,9 @@ int tool_write(struct call *call, struct err *err)
 			stream_send_data(stream, buf_span(&content), err)) < 0)
 		return -1;
 
+	/* From here on only the cell can tell whether a cancel came in time. */
+	call->winds_up = true;
+
 	/* The first MSG_END closes the content, the second the list of changes. */
 	struct message done;
 	if (stream_send(stream, MSG_END, NO_PAYLOAD, err) < 0 ||

@@ -3,11 +3,12 @@
 import json
 import os
 import signal
+import socket
 import stat
 
 import pytest
 
-from harness import PATIENCE, Sleeper, wait_for_exit
+from harness import PATIENCE, Sleeper, wait_for, wait_for_exit
 
 
 @pytest.fixture(params=["socket", "stdio"])
@@ -183,6 +184,32 @@ def test_cancel_right_behind_its_call_is_not_lost(broker):
     else:
         assert answer["result"]["cancelled"]
     sleeper.wait_gone()
+
+
+@pytest.mark.parametrize("method", ["write", "edit"])
+def test_a_cancel_that_comes_too_late_does_not_hide_the_change(
+    make_broker, make_relay, sshd, method
+):
+    broker = make_broker(sshd=sshd, relay=make_relay(sshd, delay_ms=100))
+    broker.put({"f": "old"})
+    api = broker.api()
+    api.call("ls")
+    file = broker.remote_workspace() / "f"
+    params = {"content": "new"} if method == "write" else {"oldText": "old", "newText": "new"}
+    call = api.start(method, path="f", **params)
+    wait_for(lambda: file.read_text() == "new", "the change")
+    api.call("cancel", id=call.id)
+    assert call.result()["sandboxed"]
+
+
+def test_the_socket_of_a_refused_request_goes_to_no_other(local_broker):
+    api = local_broker.api()
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        line = request_line(id="typo", method="raed", params={"attach": True})
+        socket.send_fds(api.socket, [line], [theirs.fileno()])
+        assert "error" in api.answer("typo")
+        assert "socket" in api.error("read", path="f", attach=True).message
 
 
 def test_closing_the_connection_cancels_its_calls(api):
