@@ -27,10 +27,10 @@ endif
 base_SOURCES := $(call sources_in,base)
 config_SOURCES := $(call sources_in,config)
 secrets_SOURCES := $(call sources_in,secrets)
-sync_SOURCES := $(call sources_in,sync)
+sync_SOURCES := $(call sources_in,sync sync/gateway)
 backends_SOURCES := $(call sources_in,backends backends/local backends/ssh)
 broker_SOURCES := $(filter-out %/main.c,\
-	$(call sources_in,broker broker/admin broker/bridge broker/daemon broker/tools broker/tools/text))
+	$(call sources_in,broker broker/admin broker/bridge broker/daemon broker/mirror broker/tools broker/tools/text))
 CLI_SOURCES := $(call sources_in,broker/cli) broker/json.c broker/state_dir.c
 SSH_SOURCES := $(call sources_in,backends/ssh/libssh)
 WORKER_SOURCES := $(call sources_in,backends/worker backends/worker/*) backends/protocol.c
@@ -89,7 +89,7 @@ $(BUILD)/worker/%.o: %.c
 	@$(WORKER_CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -O2 \
 		-idirafter /usr/include/$(MULTIARCH) -idirafter /usr/include -MMD -MP -c $< -o $@
 
-$(WORKER): $(patsubst %.c,$(BUILD)/worker/%.o,$(WORKER_SOURCES) $(sync_SOURCES) $(base_SOURCES))
+$(WORKER): $(patsubst %.c,$(BUILD)/worker/%.o,$(WORKER_SOURCES) $(call sources_in,sync base))
 	@mkdir -p $(@D)
 	@echo "LD $@"
 	@$(WORKER_CC) -static -s $(LINKING) $^ \

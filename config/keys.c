@@ -112,6 +112,16 @@ const struct key ssh_keys[] = {
 	{ 0 },
 };
 
+static const struct key sync_keys[] = {
+	ROW("gitignore", KEY_BOOL, SETTING(sync.gitignore), .fallback = "true"),
+	ROW("include", KEY_LIST, SETTING(sync.include)),
+	ROW("exclude", KEY_LIST, SETTING(sync.exclude)),
+	ROW("protect", KEY_LIST, SETTING(sync.protect), .fallback = "['hooks', 'git-hooks']"),
+	ROW("maxFiles", KEY_INTEGER, SETTING(sync.max_files), .fallback = "250000"),
+	ROW("maxBytes", KEY_SIZE, SETTING(sync.max_bytes), .fallback = "'16g'"),
+	{ 0 },
+};
+
 static const struct key docker_keys[] = {
 	ROW("image", KEY_STRING),
 	ROW("containerPrefix", KEY_STRING),
@@ -177,7 +187,8 @@ const struct key sandbox_keys[] = {
 	    .fallback = "'remote'"),
 	ROW("owner", KEY_STRING, SETTING(owner)),
 	ROW("ssh", KEY_SECTION, .flags = KEY_SHARED, .children = ssh_keys),
-	ROW("workspaceRoot", KEY_PATH, .flags = KEY_UNUSED),
+	ROW("sync", KEY_SECTION, .children = sync_keys),
+	ROW("workspaceRoot", KEY_PATH, SETTING(private_root)),
 	ROW("sessionToolsVisibility", KEY_ENUM, .flags = KEY_UNUSED, CHOICES("spawned", "all")),
 	ROW("docker", KEY_SECTION, .flags = KEY_SHARED | KEY_UNUSED, .children = docker_keys),
 	ROW("browser", KEY_SECTION, .flags = KEY_SHARED | KEY_UNUSED, .children = browser_keys),

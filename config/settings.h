@@ -24,6 +24,13 @@ struct ssh_settings {
 	struct secret_source identity_data, certificate_data, known_hosts_data;
 };
 
+struct sync_settings {
+	bool gitignore;
+	struct strv include, exclude, protect;
+	/* What one sync-back may bring. */
+	uint64_t max_files, max_bytes;
+};
+
 enum origin_kind {
 	ORIGIN_DEFAULT, /* built in */
 	ORIGIN_FILE,
@@ -60,7 +67,9 @@ struct settings {
 	char *workspace;      /* absolute, as configured */
 	char *workspace_real; /* with symlinks resolved, as far as it exists */
 	enum workspace_mode workspace_mode;
+	char *private_root; /* holds the local folders of `none` mirrors; NULL for the default */
 	struct ssh_settings ssh;
+	struct sync_settings sync;
 
 	/* Why the workspace may not be used, or NULL; see settings_check_workspace(). */
 	const char *workspace_objection;

@@ -41,12 +41,12 @@ static bool is_held(const struct gates *gates, const char *name)
 	return false;
 }
 
-struct gate *gate_enter(struct call *call, const char *name, struct err *err)
+static struct gate *enter(struct gates *gates, const char *name, const struct call *call,
+			  struct err *err)
 {
-	struct gates *gates = call->broker->gates;
 	LOCK_SCOPE(&gates->lock);
 	while (is_held(gates, name)) {
-		if (call_check_cancelled(call, err) < 0)
+		if (call && call_check_cancelled(call, err) < 0)
 			return NULL;
 		cond_wait_until(&gates->released, &gates->lock,
 				clock_now_ms() + CALL_CANCEL_POLL_MS);
@@ -56,6 +56,16 @@ struct gate *gate_enter(struct call *call, const char *name, struct err *err)
 	gate->name = xstrdup(name);
 	LIST_INSERT_HEAD(&gates->held, gate, siblings);
 	return gate;
+}
+
+struct gate *gate_enter(struct call *call, const char *name, struct err *err)
+{
+	return enter(call->broker->gates, name, call, err);
+}
+
+struct gate *gate_wait(struct gates *gates, const char *name)
+{
+	return enter(gates, name, NULL, NULL);
 }
 
 void gate_leave(struct gate *gate)

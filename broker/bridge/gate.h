@@ -1,4 +1,4 @@
-/* A lock for each sandbox's name, so that making, using and removing it never overlap. */
+/* Locks by name: on a sandbox, so that making, using and removing it never overlap. */
 #pragma once
 
 #include "broker/call.h"
@@ -10,6 +10,8 @@ void gates_free(struct gates *gates);
 
 /* Waits for the gate. NULL if the call is cancelled meanwhile. */
 struct gate *gate_enter(struct call *call, const char *name, struct err *err);
+/* Waits however long it takes, for work that a cancel must not leave undone. */
+struct gate *gate_wait(struct gates *gates, const char *name);
 /* NULL is allowed. */
 void gate_leave(struct gate *gate);
 

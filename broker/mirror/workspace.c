@@ -1,0 +1,97 @@
+#include "broker/mirror/workspace.h"
+
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "broker/scope.h"
+
+#include <fcntl.h>
+
+#define STORE_NAME_DIGITS 32
+
+char *workspace_path(const struct broker *broker, const struct settings *settings, const char *name,
+		     struct err *err)
+{
+	if (settings->access != ACCESS_NONE || !settings->sandboxed)
+		return xstrdup(settings->workspace_real);
+	AUTO_FREE char *path = settings->private_root ?
+				       path_join(settings->private_root, name) :
+				       xasprintf("%s/sandboxes/%s", broker->state_dir, name);
+	AUTO_FD int fd = dir_open_private(path, err);
+	char *real = fd < 0 ? NULL : realpath(path, NULL);
+	if (fd >= 0 && !real)
+		err_sys(err, "cannot resolve %s", path);
+	return real;
+}
+
+int workspace_open(struct workspace *workspace, const struct broker *broker, const char *path,
+		   struct err *err)
+{
+	workspace->path = xstrdup(path);
+	workspace->root_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (workspace->root_fd < 0) {
+		err_sys(err, "cannot open the workspace %s", path);
+		err_key(err, "agents.defaults.workspace");
+		return err_hint(err, "Create that folder, or set `workspace` to another.");
+	}
+	char hex[DIGEST_HEX_SIZE];
+	struct digest digest = digest_of(span_of(path));
+	hex_encode(hex, digest.bytes, STORE_NAME_DIGITS / 2);
+	AUTO_FREE char *store = xasprintf("%s/workspaces/%s", broker->state_dir, hex);
+	workspace->store_fd = dir_open_private(store, err);
+	return workspace->store_fd < 0 ? -1 : 0;
+}
+
+int workspace_open_for(struct workspace *workspace, struct call *call, struct err *err)
+{
+	AUTO_RECORD struct record wanted = { 0 };
+	if (call_resolve(call, err) < 0 || settings_check_workspace(call->settings, err) < 0 ||
+	    scope_describe(&wanted, call->settings, call->broker->registry, err) < 0)
+		return -1;
+	AUTO_FREE char *path = workspace_path(call->broker, call->settings, wanted.name, err);
+	return path ? workspace_open(workspace, call->broker, path, err) : -1;
+}
+
+void workspace_close(struct workspace *workspace)
+{
+	free(mem_take(&workspace->path));
+	fd_drop(&workspace->root_fd);
+	fd_drop(&workspace->store_fd);
+}
+
+struct gate *workspace_lock(const struct broker *broker, const struct workspace *workspace)
+{
+	/* A sandbox's name never starts with a slash, so the two kinds of gate cannot meet. */
+	return gate_wait(broker->gates, workspace->path);
+}
+
+void workspace_rule_options(struct rule_options *options, const struct broker *broker,
+			    const struct settings *settings)
+{
+	options->gitignore = settings->sync.gitignore;
+	strv_extend(&options->include, &settings->sync.include);
+	strv_extend(&options->exclude, &settings->sync.exclude);
+	strv_extend(&options->protect, &settings->sync.protect);
+	strv_add(&options->private_paths, broker->state_dir);
+
+	const struct ssh_settings *ssh = &settings->ssh;
+	const char *files[] = { settings->config_path,
+				ssh->identity_file,
+				ssh->certificate_file,
+				ssh->known_hosts_file,
+				ssh->identity_data.provider.path,
+				ssh->certificate_data.provider.path,
+				ssh->known_hosts_data.provider.path };
+	for (size_t i = 0; i < ARRAY_LEN(files); i++)
+		if (files[i])
+			strv_add(&options->private_paths, files[i]);
+}
+
+void rule_options_clear(struct rule_options *options)
+{
+	strv_clear(&options->include);
+	strv_clear(&options->exclude);
+	strv_clear(&options->protect);
+	strv_clear(&options->private_paths);
+}
