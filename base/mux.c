@@ -315,8 +315,12 @@ static int dequeue(struct stream *stream, bool wait, struct err *err)
 	LOCK_SCOPE(&stream->mux->lock);
 	while (wait && !stream->first && !is_over(stream))
 		pthread_cond_wait(&stream->changed, &stream->mux->lock);
-	if (!stream->first || stream->aborted)
-		return is_over(stream) ? explain_ending(stream, err) : 0;
+	if (!stream->first && !is_over(stream))
+		return 0;
+	if (!stream->first || stream->aborted) {
+		explain_ending(stream, err);
+		return -1;
+	}
 	stream->current = stream->first;
 	stream->first = stream->first->next;
 	stream->consumed += stream->current->len + MESSAGE_OVERHEAD;

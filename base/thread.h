@@ -26,6 +26,8 @@ static inline void mutex_release(pthread_mutex_t **held)
 }
 
 /* Holds the mutex until the end of the enclosing block. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration. */
 #define LOCK_SCOPE(mutex) \
 	pthread_mutex_t *scope_lock __attribute__((cleanup(mutex_release), unused)) = \
 		mutex_hold(mutex)
+/* NOLINTEND(bugprone-macro-parentheses) */
