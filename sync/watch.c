@@ -1,0 +1,319 @@
+#include "sync/watch.h"
+
+#include "base/fd.h"
+#include "base/random.h"
+#include "base/table.h"
+#include "base/thread.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/inotify.h>
+#include <sys/vfs.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+/* Without IN_MASK_ADD, watching a folder again blanks its mask for a moment. */
+#define EVENTS \
+	(IN_MODIFY | IN_CLOSE_WRITE | IN_ATTRIB | IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR | \
+	 IN_EXCL_UNLINK | IN_MASK_ADD)
+/* The kernel queues 16,384 events, which the fastest writers need some 30 ms to make. */
+#define BATCH_MS 4
+#define REMOVALS_PER_READ 256
+/* Of one watch: about 200,000 names. With that many changes a scan costs no more. */
+#define MAX_PENDING_BYTES (10 * MIB)
+
+struct watcher {
+	int inotify_fd, stop_fd;
+	uint64_t seed;
+	/* Guards all below, and every watch. Events are read and filed under one hold. */
+	pthread_mutex_t mutex;
+	struct table folders; /* by watch descriptor, which several may share */
+	uint64_t overflows, removals;
+	char events[64 * KIB] __attribute__((aligned(8)));
+};
+
+struct watched_folder {
+	struct table_link link;
+	struct watch *watch; /* NULL once removed; its last change then frees it */
+	struct watched_folder *next, **back;
+	void *tag;
+	size_t change_count;
+};
+
+struct change {
+	struct table_link link;
+	struct change *next;
+	struct watched_folder *folder;
+	char name[];
+};
+
+struct watch {
+	struct watcher *watcher;
+	struct watched_folder *folders;
+	struct table changes;
+	struct change *first, **end;
+	size_t pending_bytes;
+	uint64_t overflows_seen;
+	bool lost;
+};
+
+/* Those that change only through this kernel. */
+static const uint32_t local_file_systems[] = {
+	0x0000ef53, /* ext2 to ext4 */
+	0x58465342, /* XFS */
+	0x9123683e, /* Btrfs */
+	0x01021994, /* tmpfs */
+	0x794c7630, /* overlayfs */
+	0x2fc12fc1, /* ZFS */
+	0xf2f52010, /* F2FS */
+	0xca451a4e, /* bcachefs */
+	0x858458f6, /* ramfs */
+	0x0000f15f, /* eCryptfs */
+	0x3153464a, /* JFS */
+	0x00003434, /* NILFS */
+	0x00004d44, /* FAT */
+	0x2011bab0, /* exFAT */
+	0x7366746e, /* NTFS3 */
+	0x73717368, /* SquashFS */
+	0xe0f5e1e2, /* EROFS */
+};
+
+static bool is_local(int fd)
+{
+	struct statfs status;
+	if (fstatfs(fd, &status) < 0)
+		return false;
+	for (size_t i = 0; i < ARRAY_LEN(local_file_systems); i++) {
+		if ((uint32_t)status.f_type == local_file_systems[i])
+			return true;
+	}
+	return false;
+}
+
+static struct change *take_changes(struct watch *watch)
+{
+	struct change *first = watch->first;
+	table_clear(&watch->changes);
+	watch->first = NULL;
+	watch->end = &watch->first;
+	watch->pending_bytes = 0;
+	return first;
+}
+
+static void free_changes(struct change *change)
+{
+	for (struct change *next; change; change = next) {
+		next = change->next;
+		if (--change->folder->change_count == 0 && !change->folder->watch)
+			free(change->folder);
+		free(change);
+	}
+}
+
+static void lose_track(struct watch *watch)
+{
+	watch->lost = true;
+	free_changes(take_changes(watch));
+}
+
+static void note_change(struct watched_folder *folder, const char *name)
+{
+	struct watch *watch = folder->watch;
+	if (watch->lost)
+		return;
+	size_t size = strlen(name) + 1;
+	uint64_t hash = XXH64(name, size, watch->watcher->seed + (uintptr_t)folder);
+	for (struct table_link *link = NULL; (link = table_find(&watch->changes, hash, link));) {
+		const struct change *known = (struct change *)link;
+		if (known->folder == folder && strcmp(known->name, name) == 0)
+			return;
+	}
+	watch->pending_bytes += sizeof(struct change) + size;
+	if (watch->pending_bytes > MAX_PENDING_BYTES) {
+		lose_track(watch);
+		return;
+	}
+	struct change *change = xmalloc(sizeof(*change) + size);
+	change->next = NULL;
+	change->folder = folder;
+	memcpy(change->name, name, size);
+	folder->change_count++;
+	table_add(&watch->changes, &change->link, hash);
+	*watch->end = change;
+	watch->end = &change->next;
+}
+
+static void file_event(struct watcher *watcher, const struct inotify_event *event)
+{
+	if (event->mask & IN_Q_OVERFLOW) {
+		watcher->overflows++;
+		return;
+	}
+	struct table_link *link = NULL;
+	while ((link = table_find(&watcher->folders, (uint64_t)event->wd, link))) {
+		struct watched_folder *folder = (struct watched_folder *)link;
+		if (event->mask & IN_UNMOUNT)
+			lose_track(folder->watch);
+		else if (event->len > 0)
+			note_change(folder, event->name);
+	}
+}
+
+/* Files all that was queued before the call. A read with room to spare emptied the queue. */
+static void collect(struct watcher *watcher)
+{
+	const size_t longest_event = sizeof(struct inotify_event) + 256;
+	ssize_t got;
+	do {
+		got = fd_read(watcher->inotify_fd, watcher->events, sizeof(watcher->events));
+		if (got < 0 && errno != EAGAIN)
+			watcher->overflows++;
+		for (ssize_t at = 0; at < got;) {
+			const struct inotify_event *event = (void *)(watcher->events + at);
+			file_event(watcher, event);
+			at += (ssize_t)(sizeof(*event) + event->len);
+		}
+	} while (got > (ssize_t)(sizeof(watcher->events) - longest_event));
+}
+
+static void destroy(struct watcher *watcher)
+{
+	fd_drop(&watcher->inotify_fd);
+	fd_drop(&watcher->stop_fd);
+	table_clear(&watcher->folders);
+	pthread_mutex_destroy(&watcher->mutex);
+	free(watcher);
+}
+
+/* Also destroys the watcher, since closing an instance blocks for tens of milliseconds. */
+static void *keep_drained(void *argument)
+{
+	struct watcher *watcher = argument;
+	struct pollfd fds[] = { { .fd = watcher->stop_fd, .events = POLLIN },
+				{ .fd = watcher->inotify_fd, .events = POLLIN } };
+	while (!fds[0].revents) {
+		poll(fds, 2, -1);
+		poll(fds, 1, BATCH_MS);
+		LOCK_SCOPE(&watcher->mutex);
+		collect(watcher);
+	}
+	destroy(watcher);
+	return NULL;
+}
+
+static int start_without_signals(struct watcher *watcher)
+{
+	struct err ignored;
+	sigset_t all, before;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	int result = thread_start(keep_drained, watcher, &ignored);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return result;
+}
+
+struct watcher *watcher_new(void)
+{
+	struct watcher *watcher = xcalloc(1, sizeof(*watcher));
+	pthread_mutex_init(&watcher->mutex, NULL);
+	random_bytes(&watcher->seed, sizeof(watcher->seed));
+	watcher->inotify_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+	watcher->stop_fd = eventfd(0, EFD_CLOEXEC);
+	if (watcher->inotify_fd < 0 || watcher->stop_fd < 0 || start_without_signals(watcher) < 0) {
+		destroy(watcher);
+		return NULL;
+	}
+	return watcher;
+}
+
+void watcher_free(struct watcher *watcher)
+{
+	if (watcher)
+		eventfd_write(watcher->stop_fd, 1);
+}
+
+struct watch *watch_new(struct watcher *watcher)
+{
+	struct watch *watch = xcalloc(1, sizeof(*watch));
+	watch->watcher = watcher;
+	watch->end = &watch->first;
+	LOCK_SCOPE(&watcher->mutex);
+	collect(watcher);
+	watch->overflows_seen = watcher->overflows;
+	return watch;
+}
+
+void watch_free(struct watch *watch)
+{
+	if (!watch)
+		return;
+	while (watch->folders)
+		watch_remove(watch, watch->folders);
+	free_changes(take_changes(watch));
+	free(watch);
+}
+
+struct watched_folder *watch_add(struct watch *watch, int dir_fd, void *tag)
+{
+	if (!is_local(dir_fd))
+		return NULL;
+	char path[32];
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", dir_fd);
+	LOCK_SCOPE(&watch->watcher->mutex);
+	int descriptor = inotify_add_watch(watch->watcher->inotify_fd, path, EVENTS);
+	if (descriptor < 0)
+		return NULL;
+	struct watched_folder *folder = xmalloc(sizeof(*folder));
+	*folder = (struct watched_folder){
+		.watch = watch, .next = watch->folders, .back = &watch->folders, .tag = tag
+	};
+	if (folder->next)
+		folder->next->back = &folder->next;
+	watch->folders = folder;
+	table_add(&watch->watcher->folders, &folder->link, (uint64_t)descriptor);
+	return folder;
+}
+
+void watch_remove(struct watch *watch, struct watched_folder *folder)
+{
+	if (!folder)
+		return;
+	struct watcher *watcher = watch->watcher;
+	LOCK_SCOPE(&watcher->mutex);
+	table_remove(&watcher->folders, &folder->link);
+	if (!table_find(&watcher->folders, folder->link.hash, NULL))
+		inotify_rm_watch(watcher->inotify_fd, (int)folder->link.hash);
+	*folder->back = folder->next;
+	if (folder->next)
+		folder->next->back = folder->back;
+	folder->watch = NULL;
+	if (folder->change_count == 0)
+		free(folder);
+	/* Each removal queues an event, and a run of them can keep the thread from the mutex. */
+	if (++watcher->removals % REMOVALS_PER_READ == 0)
+		collect(watcher);
+}
+
+bool watch_drain(struct watch *watch, void (*changed)(void *context, void *tag, const char *name),
+		 void *context)
+{
+	struct watcher *watcher = watch->watcher;
+	pthread_mutex_lock(&watcher->mutex);
+	collect(watcher);
+	bool complete = !watch->lost && watch->overflows_seen == watcher->overflows;
+	watch->lost = false;
+	watch->overflows_seen = watcher->overflows;
+	struct change *changes = take_changes(watch);
+	pthread_mutex_unlock(&watcher->mutex);
+
+	for (const struct change *change = changes; change; change = change->next) {
+		if (change->folder->watch)
+			changed(context, change->folder->tag, change->name);
+	}
+	LOCK_SCOPE(&watcher->mutex);
+	free_changes(changes);
+	return complete;
+}
