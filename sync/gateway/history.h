@@ -6,8 +6,10 @@
 #pragma once
 
 #include "base/err.h"
+#include "base/strv.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #define HISTORY_KEEP_DAYS 7
 
@@ -26,3 +28,26 @@ int history_keep(struct history_turn *turn, const char *path, int parent_fd, con
 int history_flush(struct history_turn *turn, struct err *err);
 /* Frees the turn; NULL is allowed. Returns its number, or 0 if it kept nothing. */
 unsigned history_end(struct history_turn *turn);
+
+/* As history_begin(), for what the undoing of turn `undoes` replaces. */
+struct history_turn *history_begin_undo(int store_fd, unsigned undoes);
+
+struct history_summary {
+	unsigned number;
+	int64_t time_ms;
+	char *sandbox, *cause;
+	unsigned undoes; /* the turn whose undoing this was, or 0 for a sync-back */
+	bool undone;
+	size_t overwritten, deleted;
+	struct strv paths; /* the first few */
+};
+
+void history_summary_clear(struct history_summary *summary);
+/* Visits the turns that kept something, newest first, until `visit` returns false. */
+int history_list(int store_fd, bool (*visit)(void *context, const struct history_summary *turn),
+		 void *context, struct err *err);
+/*
+ * Removes the turns that last kept something over HISTORY_KEEP_DAYS ago. It may take long, but
+ * needs no lock and holds up no turn.
+ */
+int history_expire(int store_fd, struct err *err);
