@@ -30,6 +30,7 @@ test  busybox              command busybox
 test  fish                 command fish
 test  tcsh                 command tcsh
 test  git                  command git
+bench rsync                command rsync
 lint  libcmocka-dev        library cmocka
 lint  clang-format         command clang-format
 lint  clang-tidy           command clang-tidy
@@ -91,7 +92,7 @@ if [[ ${1:-} == --missing ]]; then
 	shift
 fi
 for set in "$@"; do
-	[[ $PACKAGES == *$'\n'"$set "* ]] || fail "There is no set '$set'." "Use build, sshd, test or lint."
+	[[ $PACKAGES == *$'\n'"$set "* ]] || fail "There is no set '$set'." "Use build, sshd, test, bench or lint."
 done
 mapfile -t missing < <(missing_from "$@")
 ((${#missing[@]} == 0)) || "$action" "${missing[@]}"

@@ -15,7 +15,7 @@ endif
 .PHONY: deps unit-tests test test-asan lint format demo bench help
 
 DEPS ?= build
-deps: ## install the Debian packages for building (DEPS="build sshd test lint" for all)
+deps: ## install the Debian packages for building (DEPS="build sshd test bench lint" for all)
 	@bash tests/deps.sh $(DEPS)
 
 unit-tests: $(UNIT_TESTS)
@@ -42,7 +42,7 @@ demo: ## fix a small project in a sandbox on a throwaway sshd
 	@$(run_python) examples/demo.py
 
 bench: ## measure speed against the targets (BENCH=NAME for one file of tests/bench)
-	@bash tests/deps.sh build sshd
+	@bash tests/deps.sh build sshd bench
 	@$(MAKE) $(SUBMAKE_FLAGS) all
 	@$(run_python) -m bench $(BENCH)
 
