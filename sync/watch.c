@@ -250,8 +250,10 @@ void watch_free(struct watch *watch)
 {
 	if (!watch)
 		return;
-	while (watch->folders)
-		watch_remove(watch, watch->folders);
+	for (struct watched_folder *folder = watch->folders, *next; folder; folder = next) {
+		next = folder->next;
+		watch_remove(watch, folder);
+	}
 	free_changes(take_changes(watch));
 	free(watch);
 }

@@ -23,6 +23,7 @@ void watch_free(struct watch *watch);
 /*
  * Starts to watch the folder dir_fd (O_PATH will do), before it is listed. NULL if watches have
  * run out, or if it is on a file system whose changes inotify may miss, such as NFS or FUSE.
+ * What happens to the folder itself is reported only as a name in its parent.
  */
 struct watched_folder *watch_add(struct watch *watch, int dir_fd, void *tag);
 /* Its events are dropped. NULL is allowed. */

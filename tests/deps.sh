@@ -92,7 +92,8 @@ if [[ ${1:-} == --missing ]]; then
 	shift
 fi
 for set in "$@"; do
-	[[ $PACKAGES == *$'\n'"$set "* ]] || fail "There is no set '$set'." "Use build, sshd, test, bench or lint."
+	[[ $PACKAGES == *$'\n'"$set "* ]] ||
+		fail "There is no set '$set'." "Use build, sshd, test, bench or lint."
 done
 mapfile -t missing < <(missing_from "$@")
 ((${#missing[@]} == 0)) || "$action" "${missing[@]}"

@@ -106,7 +106,11 @@ def fill_tree(root: Path, folders: int = FOLDERS) -> None:
 def many_files(rig: Rig) -> Iterator[Figure]:
     ours = Mirror(rig, fill_tree)
     files = f"{FOLDERS * FILES_PER_FOLDER:,} files"
-    changes = {"no change": ("", ""), "1 local change": ("0/0", ""), "1 sandbox change": ("", "0/1")}
+    changes = {
+        "no change": ("", ""),
+        "1 local change": ("0/0", ""),
+        "1 sandbox change": ("", "0/1"),
+    }
     ours_ms = [median_of(partial(ours.change, *names), 51) for names in changes.values()]
     memory = ours.peak_memory(files)
     peer = Rsync(rig, ours.local)
