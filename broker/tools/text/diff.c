@@ -1,9 +1,9 @@
 #include "broker/tools/text/diff.h"
 
 #include "broker/tools/text/lines.h"
+#include "sync/gateway/libgit2.h"
 
 #include <git2.h>
-#include <pthread.h>
 
 #define CONTEXT_LINES 3
 /* libgit2 cannot be interrupted while it compares, so its input is what bounds the time. */
@@ -85,11 +85,6 @@ static void print_name(struct buf *out, const char *marker, const char *prefix, 
 	buf_printf(out, "%s\n", quote);
 }
 
-static void start_libgit2(void)
-{
-	git_libgit2_init();
-}
-
 bool diff_unified(struct buf *out, const char *path, struct span before, struct span after)
 {
 	if (span_equal(before, after))
@@ -101,9 +96,7 @@ bool diff_unified(struct buf *out, const char *path, struct span before, struct 
 	if (count_feeds(before) > MAX_COMPARED_LINES || count_feeds(after) > MAX_COMPARED_LINES)
 		return false;
 
-	/* Starting it reads the system's certificates, which a daemon that never edits can skip. */
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	pthread_once(&once, start_libgit2);
+	libgit2_start();
 	git_diff_options options;
 	git_diff_options_init(&options, GIT_DIFF_OPTIONS_VERSION);
 	options.flags = GIT_DIFF_FORCE_TEXT;

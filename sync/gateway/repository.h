@@ -1,0 +1,22 @@
+/* What the git repository around a workspace adds to its rules. */
+#pragma once
+
+#include "sync/gateway/stamps.h"
+#include "sync/ignore_model.h"
+
+/* All empty if the workspace is in no repository. */
+struct repository {
+	struct ignore_outers outers;
+	struct strv tracked; /* a set of paths, relative to the workspace */
+	char *hooks_path;    /* absolute, or NULL */
+	/* Absolute paths of git's own folders and settings, which need not be under a .git. */
+	struct strv own_paths;
+	struct strv warnings;
+};
+
+/* Fills a zeroed repository, and stamps all it looks at. Outers and tracked need with_rules. */
+int repository_read(struct repository *repository, struct stamps *stamps, const char *workspace,
+		    bool with_rules, struct err *err);
+void repository_clear(struct repository *repository);
+
+#define AUTO_REPOSITORY __attribute__((cleanup(repository_clear)))

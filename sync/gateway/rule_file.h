@@ -1,0 +1,16 @@
+/* Reading one file of ignore rules. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/err.h"
+
+#define RULE_FILE_MAX_BYTES (4 * MIB)
+
+enum rule_file_state {
+	RULE_FILE_READ,	  /* or missing, or no regular file: then it is empty */
+	RULE_FILE_LINK,	  /* a symlink that was not followed */
+	RULE_FILE_HIDDEN, /* its folder may not be searched */
+};
+
+/* stat_flags is 0 or AT_SYMLINK_NOFOLLOW. Returns an enum rule_file_state, or -1. */
+int rule_file_read(struct buf *text, int dir_fd, const char *path, int stat_flags, struct err *err);

@@ -1,0 +1,69 @@
+#include "sync/gateway/stamps.h"
+
+#include "base/buf.h"
+
+#include <stdint.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#define NS_PER_SECOND 1000000000LL
+#define FINE_TICK_NS (NS_PER_SECOND / 50)
+#define COARSE_TICK_NS (2 * NS_PER_SECOND)
+
+struct look {
+	uint64_t inode;
+	int64_t size, changed_ns;
+};
+
+struct stamp {
+	int dir_fd;
+	char *path;
+	struct look look;
+};
+
+static int64_t nanoseconds(struct timespec time)
+{
+	return time.tv_sec * NS_PER_SECOND + time.tv_nsec;
+}
+
+/* Of a folder, only which one it is. */
+static struct look look_at(int dir_fd, const char *path)
+{
+	struct stat status;
+	if (fstatat(dir_fd, path, &status, 0) < 0)
+		return (struct look){ 0 };
+	if (S_ISDIR(status.st_mode))
+		return (struct look){ .inode = status.st_ino };
+	return (struct look){ status.st_ino, status.st_size, nanoseconds(status.st_ctim) };
+}
+
+void stamps_clear(struct stamps *stamps)
+{
+	for (size_t i = 0; i < stamps->count; i++)
+		free(stamps->items[i].path);
+	free(stamps->items);
+	*stamps = (struct stamps){ 0 };
+}
+
+void stamps_add(struct stamps *stamps, int dir_fd, const char *path)
+{
+	struct look look = look_at(dir_fd, path);
+	*ARRAY_PUSH(stamps->items, stamps->count) = (struct stamp){ dir_fd, xstrdup(path), look };
+	struct timespec now;
+	clock_gettime(CLOCK_REALTIME, &now);
+	int64_t tick_ns = look.changed_ns % NS_PER_SECOND ? FINE_TICK_NS : COARSE_TICK_NS;
+	stamps->too_recent |= llabs(nanoseconds(now) - look.changed_ns) < tick_ns;
+}
+
+bool stamps_stale(const struct stamps *stamps)
+{
+	if (stamps->count == 0 || stamps->too_recent)
+		return true;
+	for (size_t i = 0; i < stamps->count; i++) {
+		const struct stamp *stamp = &stamps->items[i];
+		struct look look = look_at(stamp->dir_fd, stamp->path);
+		if (memcmp(&look, &stamp->look, sizeof(look)) != 0)
+			return true;
+	}
+	return false;
+}
