@@ -25,6 +25,7 @@ static const struct method {
 	{ "write", tool_write, WRITING_TOOL, PATH_PARAMS "content encoding attach" },
 	{ "edit", tool_edit, WRITING_TOOL, PATH_PARAMS "edits oldText newText" },
 	{ "apply_patch", tool_apply_patch, WRITING_TOOL, "input" },
+	{ "conflicts", admin_conflicts, ADMIN, "show drop attach" },
 	{ "list", admin_list, ADMIN, "" },
 	{ "explain", admin_explain, ADMIN, "" },
 	{ "recreate", admin_recreate, ADMIN, "all dryRun names" },

@@ -8,6 +8,13 @@ int admin_list(struct call *call, struct err *err);
 int admin_explain(struct call *call, struct err *err);
 int admin_recreate(struct call *call, struct err *err);
 int admin_stop(struct call *call, struct err *err);
+int admin_conflicts(struct call *call, struct err *err);
+/* The parts of `sync` that need no host. */
+int admin_sync_list(struct call *call, struct err *err);
+int admin_sync_undo(struct call *call, struct err *err);
+
+/* Starts to remove the old turns of every workspace, on a thread of its own. */
+void admin_expire_history(const struct broker *broker);
 
 /* What the registry knows of a sandbox, as `list` shows it. */
 json_t *admin_describe(const struct record *record);

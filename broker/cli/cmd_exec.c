@@ -115,7 +115,8 @@ static int run(const struct invocation *invocation, struct err *err)
 	}
 	json_auto_t *result = rpc_run(invocation, &call, err);
 	int status = result ? exit_status(result, err) : -1;
-	return status < 0 || rpc_print(invocation, result, NULL, err) < 0 ? -1 : status;
+	int printed = status < 0 ? -1 : rpc_print(invocation, result, NULL, err);
+	return printed < 0 ? printed : status;
 }
 
 static const struct option_spec options[] = {

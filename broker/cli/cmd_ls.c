@@ -86,8 +86,9 @@ static int run(const struct invocation *invocation, struct err *err)
 	struct rpc call = { .method = "ls", .params = params, .tool = true };
 	json_auto_t *result = rpc_run(invocation, &call, err);
 	rpc_renderer *render = invocation_has(invocation, "long") ? render_long : render_names;
-	if (!result || rpc_print(invocation, result, render, err) < 0)
-		return -1;
+	int status = result ? rpc_print(invocation, result, render, err) : -1;
+	if (status < 0)
+		return status;
 	if (json_is_true(json_object_get(result, "truncated")))
 		mention_the_rest(result);
 	return 0;

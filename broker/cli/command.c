@@ -7,6 +7,7 @@
 const struct command_group command_groups[] = {
 	{ "Work in a sandbox", COMMANDS(&command_exec, &command_read, &command_write, &command_ls,
 					&command_edit, &command_apply_patch) },
+	{ "Look after a mirror", COMMANDS(&command_sync, &command_conflicts) },
 	{ "Manage sandboxes",
 	  COMMANDS(&command_list, &command_explain, &command_recreate, &command_stop) },
 	{ "The broker itself", COMMANDS(&command_serve, &command_shutdown, &command_help) },

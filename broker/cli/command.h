@@ -15,6 +15,8 @@ enum {
 
 /* Returned in place of -1 when the error is in how the command was typed. */
 #define WRONG_USAGE (-2)
+/* Returned in place of -1 when the JSON result, already printed, tells of the failure. */
+#define FAILURE_SHOWN (-3)
 
 struct option_spec {
 	const char *name;  /* without the dashes */
@@ -53,9 +55,9 @@ struct command_group {
 extern const struct command_group command_groups[];
 extern const struct option_spec global_options[];
 
-extern const struct command command_apply_patch, command_edit, command_exec, command_explain,
-	command_help, command_list, command_ls, command_read, command_recreate, command_serve,
-	command_shutdown, command_stop, command_write;
+extern const struct command command_apply_patch, command_conflicts, command_edit, command_exec,
+	command_explain, command_help, command_list, command_ls, command_read, command_recreate,
+	command_serve, command_shutdown, command_stop, command_sync, command_write;
 
 /* By name or alias. The error for an unknown one names the nearest. */
 const struct command *command_find(const char *name, struct err *err);

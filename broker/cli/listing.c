@@ -16,9 +16,9 @@ static void add_state(struct buf *out, const json_t *sandbox, const char *key)
 						     "stopped");
 }
 
-static void add_age(struct buf *out, const json_t *sandbox, const char *key)
+void listing_add_age(struct buf *out, const json_t *row, const char *key)
 {
-	int64_t age_ms = clock_wall_ms() - json_integer_value(json_object_get(sandbox, key));
+	int64_t age_ms = clock_wall_ms() - json_integer_value(json_object_get(row, key));
 	if (age_ms < MINUTE_MS)
 		buf_add_str(out, "just now");
 	else if (age_ms < HOUR_MS)
@@ -29,29 +29,33 @@ static void add_age(struct buf *out, const json_t *sandbox, const char *key)
 		buf_printf(out, "%" PRId64 "d ago", age_ms / DAY_MS);
 }
 
-static const struct {
-	const char *title, *key;
-	void (*add)(struct buf *out, const json_t *sandbox, const char *key);
-} columns[] = {
-	{ "NAME", "name", output_add_member },		 { "STATE", "running", add_state },
-	{ "BACKEND", "backendId", output_add_member },	 { "TARGET", "target", output_add_member },
-	{ "SCOPE", "sessionKey", output_add_member },	 { "USED", "lastUsedAtMs", add_age },
-	{ "WORKSPACE", "workspace", output_add_member },
-};
-
-void listing_render(struct buf *out, const json_t *sandboxes)
+void listing_render_columns(struct buf *out, const json_t *rows,
+			    const struct listing_column *columns, size_t count)
 {
-	AUTO_TABLE struct table table = { .columns = ARRAY_LEN(columns) };
-	for (size_t column = 0; column < ARRAY_LEN(columns); column++)
+	AUTO_TABLE struct table table = { .columns = count };
+	for (size_t column = 0; column < count; column++)
 		buf_add_str(table_cell(&table), columns[column].title);
-	for (size_t row = 0; row < json_array_size(sandboxes); row++) {
-		for (size_t column = 0; column < ARRAY_LEN(columns); column++) {
+	for (size_t row = 0; row < json_array_size(rows); row++) {
+		for (size_t column = 0; column < count; column++) {
 			struct buf *cell = table_cell(&table);
-			columns[column].add(cell, json_array_get(sandboxes, row),
-					    columns[column].key);
+			columns[column].add(cell, json_array_get(rows, row), columns[column].key);
 			if (cell->len == 0)
 				buf_add_char(cell, '-');
 		}
 	}
 	table_render(out, &table);
+}
+
+void listing_render(struct buf *out, const json_t *sandboxes)
+{
+	static const struct listing_column columns[] = {
+		{ "NAME", "name", output_add_member },
+		{ "STATE", "running", add_state },
+		{ "BACKEND", "backendId", output_add_member },
+		{ "TARGET", "target", output_add_member },
+		{ "SCOPE", "sessionKey", output_add_member },
+		{ "USED", "lastUsedAtMs", listing_add_age },
+		{ "WORKSPACE", "workspace", output_add_member },
+	};
+	listing_render_columns(out, sandboxes, columns, ARRAY_LEN(columns));
 }

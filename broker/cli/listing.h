@@ -1,7 +1,17 @@
-/* Sandboxes as a table for people. */
+/* Lists of JSON objects as tables. */
 #pragma once
 
 #include "broker/json.h"
 
-/* Appends an array of sandboxes as `list` returns them. */
+struct listing_column {
+	const char *title, *key;
+	/* Fills the empty cell with safe text. */
+	void (*add)(struct buf *out, const json_t *row, const char *key);
+};
+
+/* For a time in milliseconds: "5m ago". */
+void listing_add_age(struct buf *out, const json_t *row, const char *key);
+void listing_render_columns(struct buf *out, const json_t *rows,
+			    const struct listing_column *columns, size_t count);
+/* Appends the table of sandboxes that `list` and `recreate` show. */
 void listing_render(struct buf *out, const json_t *sandboxes);

@@ -34,9 +34,10 @@ static int report_failure(const struct invocation *invocation, int outcome, cons
 	/* Whoever read our output has seen enough. */
 	if (err->sys_errno == EPIPE)
 		return STATUS_SIGNAL_BASE + SIGPIPE;
-	if (invocation_has(invocation, "json"))
+	bool json = invocation_has(invocation, "json");
+	if (json && outcome != FAILURE_SHOWN)
 		output_json_error(err);
-	else if (!interrupt_signal() || err->kind != ERR_CANCELLED)
+	else if (!json && (!interrupt_signal() || err->kind != ERR_CANCELLED))
 		output_error(err);
 	if (outcome == WRONG_USAGE)
 		return STATUS_USAGE;

@@ -5,6 +5,7 @@
 #include "broker/cli/attachment.h"
 #include "broker/cli/interrupt.h"
 #include "broker/cli/output.h"
+#include "broker/cli/sync_report.h"
 
 #include <poll.h>
 
@@ -112,12 +113,18 @@ json_t *rpc_run(const struct invocation *invocation, const struct rpc *call, str
 int rpc_print(const struct invocation *invocation, const json_t *result, rpc_renderer *render,
 	      struct err *err)
 {
-	if (invocation_has(invocation, "json"))
-		return output_json(result, err);
+	const json_t *sync = json_object_get(result, "sync");
+	if (invocation_has(invocation, "json")) {
+		if (output_json(result, err) < 0)
+			return -1;
+		return sync_report_check(sync, err) < 0 ? FAILURE_SHOWN : 0;
+	}
 	AUTO_BUF struct buf out = { 0 };
 	if (render)
 		render(&out, result);
-	return output_write(buf_span(&out), err);
+	int status = output_write(buf_span(&out), err);
+	sync_report_show(sync);
+	return status < 0 ? -1 : sync_report_check(sync, err);
 }
 
 int rpc_run_and_print(const struct invocation *invocation, const struct rpc *call,

@@ -27,7 +27,10 @@ json_t *rpc_run(const struct invocation *invocation, const struct rpc *call, str
 /* Appends a result as text for people. */
 typedef void rpc_renderer(struct buf *out, const json_t *result);
 
-/* Prints a result to stdout: as it is with --json, else through `render`, if there is one. */
+/*
+ * Prints a result to stdout: as it is with --json, else through `render`, if there is one, and
+ * with its `sync` on stderr. An incomplete sync-back fails, with --json as FAILURE_SHOWN.
+ */
 int rpc_print(const struct invocation *invocation, const json_t *result, rpc_renderer *render,
 	      struct err *err);
 /* rpc_run(), then rpc_print(). */

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/sock.h"
 #include "base/thread.h"
+#include "broker/admin/admin.h"
 #include "broker/bridge/link_pool.h"
 #include "broker/daemon/client.h"
 #include "broker/state_dir.h"
@@ -17,6 +18,7 @@
 
 #define IDLE_EXIT_MS (15 * MINUTE_MS)
 #define TIDY_INTERVAL_MS (10 * SECOND_MS)
+#define EXPIRY_INTERVAL_MS HOUR_MS
 /* Long enough for a cancelled command to be killed and to answer. */
 #define STOP_PATIENCE_MS (8 * SECOND_MS)
 #define ACCEPT_RETRY_MS 100
@@ -114,6 +116,8 @@ void daemon_serve(struct broker *broker, int listen_fd, bool exits_when_idle)
 				    { .fd = signal_fd, .events = POLLIN },
 				    { .fd = daemon.stopping_fd, .events = POLLIN } };
 
+	admin_expire_history(broker);
+	int64_t expiry_ms = clock_now_ms() + EXPIRY_INTERVAL_MS;
 	for (int64_t tidy_ms = clock_now_ms() + TIDY_INTERVAL_MS;;) {
 		poll(watched, ARRAY_LEN(watched), clock_timeout_ms(tidy_ms));
 		if (watched[1].revents || watched[2].revents)
@@ -125,6 +129,10 @@ void daemon_serve(struct broker *broker, int listen_fd, bool exits_when_idle)
 		if (is_unreachable(&daemon) || (exits_when_idle && is_idle(&daemon)))
 			break;
 		link_pool_tidy(broker->links);
+		if (clock_now_ms() >= expiry_ms) {
+			admin_expire_history(broker);
+			expiry_ms = clock_now_ms() + EXPIRY_INTERVAL_MS;
+		}
 		tidy_ms = clock_now_ms() + TIDY_INTERVAL_MS;
 	}
 	unlinkat(broker->state_fd, STATE_SOCKET, 0);

@@ -38,8 +38,8 @@ int workspace_open(struct workspace *workspace, const struct broker *broker, con
 	char hex[DIGEST_HEX_SIZE];
 	struct digest digest = digest_of(span_of(path));
 	hex_encode(hex, digest.bytes, STORE_NAME_DIGITS / 2);
-	AUTO_FREE char *store = xasprintf("%s/workspaces/%s", broker->state_dir, hex);
-	workspace->store_fd = dir_open_private(store, err);
+	workspace->store_path = xasprintf("%s/workspaces/%s", broker->state_dir, hex);
+	workspace->store_fd = dir_open_private(workspace->store_path, err);
 	return workspace->store_fd < 0 ? -1 : 0;
 }
 
@@ -56,6 +56,7 @@ int workspace_open_for(struct workspace *workspace, struct call *call, struct er
 void workspace_close(struct workspace *workspace)
 {
 	free(mem_take(&workspace->path));
+	free(mem_take(&workspace->store_path));
 	fd_drop(&workspace->root_fd);
 	fd_drop(&workspace->store_fd);
 }

@@ -9,6 +9,7 @@ struct workspace {
 	int root_fd;
 	/* Its folder in the state, which outlives its sandboxes: holds, history and conflicts. */
 	int store_fd;
+	char *store_path;
 };
 
 #define WORKSPACE_CLOSED \

@@ -1,0 +1,161 @@
+#include "sync/gateway/conflicts.h"
+
+#include "backends/protocol.h"
+#include "base/fd.h"
+#include "base/frame.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "broker/admin/admin.h"
+#include "broker/mirror/workspace.h"
+#include "broker/params.h"
+
+#include <fcntl.h>
+
+#define MOST_INLINE (16 * MIB)
+
+static const char *const kind_names[] = {
+	[KIND_ABSENT] = "deleted", [KIND_FILE] = "file",       [KIND_PROGRAM] = "executable",
+	[KIND_FOLDER] = "folder",  [KIND_SYMLINK] = "symlink",
+};
+
+static json_t *describe(const struct workspace *workspace, const struct conflict *conflict)
+{
+	json_t *entry = json_object();
+	json_set_name(entry, "path", span_of(conflict->path));
+	json_object_set_new(entry, "sandbox", json_text(span_of(conflict->sandbox)));
+	json_object_set_new(entry, "timeMs", json_integer(conflict->time_ns / 1000000));
+	json_object_set_new(entry, "kind", json_string(kind_names[conflict->kind]));
+	AUTO_FREE char *kept =
+		conflict->file ? path_join(workspace->store_path, conflict->file) : NULL;
+	if (kept)
+		json_set_name(entry, "keptAt", span_of(kept));
+	else
+		json_object_set_new(entry, "keptAt", json_null());
+	return entry;
+}
+
+/* Appends the versions of a path as the user spelled it, which must have one. */
+static int find(struct conflicts *found, const struct workspace *workspace, const char *typed,
+		struct err *err)
+{
+	AUTO_FREE char *normal = path_normalize(typed);
+	const char *below = path_below(normal, workspace->path);
+	size_t before = found->count;
+	if (conflicts_list(found, workspace->store_fd, below ? below : normal, err) < 0)
+		return -1;
+	if (found->count > before)
+		return 0;
+	err_set(err, ERR_NOT_FOUND, "no conflict is kept for %s", typed);
+	return err_hint(err, "`sandbox conflicts` lists the paths, from the top of the workspace.");
+}
+
+static int send_content(struct call *call, int fd, struct err *err)
+{
+	AUTO_BUF struct buf piece = { 0 };
+	ssize_t got;
+	while ((got = fd_read_into(&piece, fd, STREAM_CHUNK)) > 0) {
+		struct frame frame = { .type = MSG_STDOUT, .payload = buf_span(&piece) };
+		if (call_check_cancelled(call, err) < 0)
+			return -1;
+		if (frame_write(call->data_fd, &frame) < 0)
+			return err_set(err, ERR_CANCELLED, "the reader has gone");
+		buf_truncate(&piece, 0);
+	}
+	return got < 0 ? err_sys(err, "cannot read the kept version") : 0;
+}
+
+static int set_content(struct call *call, int fd, struct err *err)
+{
+	AUTO_BUF struct buf content = { 0 };
+	if (fd_read_all(&content, fd, MOST_INLINE) == 0) {
+		call_set(call, "content", json_bytes(buf_span(&content)));
+		return 0;
+	}
+	if (errno != EFBIG)
+		return err_sys(err, "cannot read the kept version");
+	err_set(err, ERR_LIMIT, "the kept version is over the limit of 16 MiB for a JSON result");
+	return err_hint(err, "Read the file at `keptAt`, or use `sandbox conflicts show`.");
+}
+
+static int open_newest(struct call *call, const struct workspace *workspace, const char *path,
+		       struct err *err)
+{
+	AUTO_GATE struct gate *gate = workspace_lock(call->broker, workspace);
+	AUTO_CONFLICTS struct conflicts found = { 0 };
+	if (find(&found, workspace, path, err) < 0)
+		return -1;
+	const struct conflict *newest = found.items;
+	if (!newest->file) {
+		err_set(err, ERR_NOT_FOUND, "there is no content to show: the sandbox %s %s",
+			newest->kind == KIND_ABSENT ? "deleted" : "made a folder of", path);
+		return err_hint(err, "`sandbox conflicts` shows where earlier versions are kept.");
+	}
+	json_object_update_new(call->result, describe(workspace, newest));
+	int fd = openat(workspace->store_fd, newest->file, O_RDONLY | O_CLOEXEC);
+	return fd < 0 ? err_sys(err, "cannot read the kept version of %s", path) : fd;
+}
+
+static int show(struct call *call, const struct workspace *workspace, const char *path,
+		struct err *err)
+{
+	AUTO_FD int fd = open_newest(call, workspace, path, err);
+	if (fd < 0)
+		return -1;
+	return call->data_fd >= 0 ? send_content(call, fd, err) : set_content(call, fd, err);
+}
+
+/* Drops nothing unless every path has a conflict. */
+static int drop(struct call *call, const struct workspace *workspace, struct err *err)
+{
+	AUTO_STRV struct strv paths = { 0 };
+	bool all = json_is_true(param_get(call->params, "drop"));
+	if (!all && param_list(&paths, call->params, "drop", err) < 0)
+		return param_wrong("drop", "true or a list of paths", err);
+	AUTO_GATE struct gate *gate = workspace_lock(call->broker, workspace);
+	AUTO_CONFLICTS struct conflicts found = { 0 };
+	if (all && conflicts_list(&found, workspace->store_fd, NULL, err) < 0)
+		return -1;
+	for (size_t i = 0; i < paths.count; i++)
+		if (find(&found, workspace, paths.items[i], err) < 0)
+			return -1;
+	json_int_t dropped = 0;
+	for (size_t i = 0; i < found.count; i++) {
+		/* A path that was named twice is listed twice. */
+		if (i > 0 && text_equal(found.items[i].name, found.items[i - 1].name))
+			continue;
+		if (conflicts_drop(workspace->store_fd, &found.items[i], err) < 0)
+			return -1;
+		dropped++;
+	}
+	call_set(call, "dropped", json_integer(dropped));
+	return 0;
+}
+
+static int list(struct call *call, const struct workspace *workspace, struct err *err)
+{
+	AUTO_GATE struct gate *gate = workspace_lock(call->broker, workspace);
+	AUTO_CONFLICTS struct conflicts found = { 0 };
+	if (conflicts_list(&found, workspace->store_fd, NULL, err) < 0)
+		return -1;
+	json_t *entries = json_array();
+	for (size_t i = 0; i < found.count; i++)
+		json_array_append_new(entries, describe(workspace, &found.items[i]));
+	call_set(call, "conflicts", entries);
+	return 0;
+}
+
+int admin_conflicts(struct call *call, struct err *err)
+{
+	AUTO_FREE char *shown = NULL;
+	bool drops = param_get(call->params, "drop");
+	if (param_text(&shown, call->params, "show", err) < 0)
+		return -1;
+	if (shown && drops)
+		return param_wrong("drop", "left out when `show` is given", err);
+	AUTO_WORKSPACE struct workspace workspace = WORKSPACE_CLOSED;
+	if (workspace_open_for(&workspace, call, err) < 0)
+		return -1;
+	if (shown)
+		return show(call, &workspace, shown, err);
+	return drops ? drop(call, &workspace, err) : list(call, &workspace, err);
+}

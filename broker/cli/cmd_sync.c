@@ -1,0 +1,191 @@
+#include "base/text.h"
+#include "broker/cli/listing.h"
+#include "broker/cli/output.h"
+#include "broker/cli/rpc.h"
+#include "broker/cli/sync_report.h"
+#include "broker/cli/table.h"
+
+#include <limits.h>
+
+#define CAUSE_BYTES 48
+#define TURN_PATHS 3
+
+static json_int_t count_of(const json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
+
+static void render_counts(struct buf *out, const json_t *result)
+{
+	const json_t *sync = json_object_get(result, "sync");
+	buf_printf(out, "Pushed %lld, pulled %lld, deleted %lld.\n", count_of(sync, "pushed"),
+		   count_of(sync, "pulled"), count_of(sync, "deleted"));
+}
+
+static void render_plan(struct buf *out, const json_t *result)
+{
+	const json_t *plan = json_object_get(result, "plan");
+	AUTO_TABLE struct table table = { .columns = 3 };
+	for (size_t i = 0; i < json_array_size(plan); i++) {
+		const json_t *step = json_array_get(plan, i);
+		output_add_member(table_cell(&table), step, "direction");
+		output_add_member(table_cell(&table), step, "action");
+		struct buf *cell = table_cell(&table);
+		output_add_member(cell, step, "path");
+		if (json_is_string(json_object_get(step, "reason"))) {
+			buf_add_str(cell, " (");
+			output_add_member(cell, step, "reason");
+			buf_add_char(cell, ')');
+		}
+	}
+	table_render(out, &table);
+	json_int_t more = count_of(result, "planCount") - (json_int_t)json_array_size(plan);
+	if (more > 0)
+		buf_printf(out, "And %lld more.\n", more);
+	else if (json_array_size(plan) == 0)
+		buf_add_str(out, "Nothing to sync.\n");
+}
+
+static void add_number(struct buf *out, const json_t *turn, const char *key)
+{
+	output_add_member(out, turn, key);
+	if (json_is_true(json_object_get(turn, "undone")))
+		buf_add_str(out, " (undone)");
+}
+
+static void add_cause(struct buf *out, const json_t *turn, const char *key)
+{
+	output_add_member(out, turn, key);
+	if (out->len <= CAUSE_BYTES)
+		return;
+	buf_truncate(out, utf8_whole_length((struct span){ out->data, CAUSE_BYTES }));
+	buf_add_str(out, "...");
+}
+
+static void add_paths(struct buf *out, const json_t *turn, const char *key)
+{
+	const json_t *paths = json_object_get(turn, key);
+	for (size_t i = 0; i < json_array_size(paths) && i < TURN_PATHS; i++) {
+		buf_add_str(out, i ? ", " : "");
+		output_add_value(out, json_array_get(paths, i));
+	}
+	if (json_array_size(paths) > TURN_PATHS)
+		buf_add_str(out, ", ...");
+}
+
+static void render_turns(struct buf *out, const json_t *result)
+{
+	static const struct listing_column columns[] = {
+		{ "TURN", "turn", add_number },
+		{ "WHEN", "timeMs", listing_add_age },
+		{ "OVERWROTE", "overwritten", output_add_member },
+		{ "DELETED", "deleted", output_add_member },
+		{ "SANDBOX", "sandbox", output_add_member },
+		{ "CAUSE", "cause", add_cause },
+		{ "PATHS", "paths", add_paths },
+	};
+	const json_t *turns = json_object_get(result, "turns");
+	if (json_array_size(turns) > 0)
+		listing_render_columns(out, turns, columns, ARRAY_LEN(columns));
+	else
+		buf_add_str(out, "No sync-back has overwritten or deleted anything lately.\n");
+}
+
+static void render_undo(struct buf *out, const json_t *result)
+{
+	json_int_t restored = count_of(result, "restored"), kept_as = count_of(result, "turn");
+	buf_printf(out, "Put back %lld path%s from turn %lld.\n", restored,
+		   restored == 1 ? "" : "s", count_of(result, "undone"));
+	if (kept_as)
+		buf_printf(out, "What that replaced is kept as turn %lld.\n", kept_as);
+}
+
+static void render_release(struct buf *out, const json_t *result)
+{
+	const json_t *released = json_object_get(result, "released");
+	bool any = json_is_true(released) || json_integer_value(released) > 0 ||
+		   json_array_size(released) > 0;
+	buf_add_str(out, any ? "Released. The ignore rules alone decide whether it syncs.\n" :
+			       "Nothing was held there.\n");
+}
+
+static int undo(const struct invocation *invocation, json_t *params, struct err *err)
+{
+	const char *typed = invocation->operands.count ? invocation->operands.items[0] : NULL;
+	unsigned long long turn = typed ? strtoull(typed, NULL, 10) : 0;
+	if (typed && (turn == 0 || turn > UINT_MAX || typed[strspn(typed, "0123456789")]))
+		return invocation_misuse(invocation, err,
+					 "--undo takes the number of a turn, not '%s'", typed);
+	json_object_set_new(params, "undo", typed ? json_integer((json_int_t)turn) : json_true());
+	json_auto_t *result =
+		rpc_run(invocation, &(struct rpc){ .method = "sync", .params = params }, err);
+	if (!result || rpc_print(invocation, result, render_undo, err) < 0)
+		return -1;
+	if (count_of(result, "skippedCount") == 0)
+		return 0;
+	if (invocation_has(invocation, "json"))
+		return EXIT_FAILURE;
+	sync_report_paths("not put back", json_object_get(result, "skipped"),
+			  json_object_get(result, "skippedCount"));
+	err_set(err, ERR_IO, "turn %lld is only partly undone", count_of(result, "undone"));
+	return err_hint(err, "Clear the cause and run `sandbox sync --undo %lld` again.",
+			count_of(result, "undone"));
+}
+
+static int run(const struct invocation *invocation, struct err *err)
+{
+	const char *release = invocation_value(invocation, "release");
+	bool dry_run = invocation_has(invocation, "dry-run");
+	bool lists = invocation_has(invocation, "list");
+	bool undoes = invocation_has(invocation, "undo");
+	if (dry_run + lists + undoes + (release != NULL) > 1)
+		return invocation_misuse(
+			invocation, err,
+			"give only one of --dry-run, --list, --undo and --release");
+	json_auto_t *params = json_object();
+	if (undoes)
+		return undo(invocation, params, err);
+	if (invocation->operands.count > 0)
+		return invocation_misuse(invocation, err, "unexpected argument '%s'",
+					 invocation->operands.items[0]);
+
+	rpc_renderer *render = render_counts;
+	if (dry_run) {
+		json_object_set_new(params, "dryRun", json_true());
+		render = render_plan;
+	} else if (lists) {
+		json_object_set_new(params, "list", json_true());
+		render = render_turns;
+	} else if (release) {
+		json_object_set_new(params, "release", json_bytes(span_of(release)));
+		render = render_release;
+	}
+	struct rpc call = { .method = "sync", .params = params, .tool = true };
+	return rpc_run_and_print(invocation, &call, render, err);
+}
+
+static const struct option_spec options[] = {
+	{ .name = "dry-run", .help = "Show what would be synced, and change nothing" },
+	{ .name = "list", .help = "List the turns that overwrote or deleted local files" },
+	{ .name = "undo", .help = "Put back what TURN, or the last one, overwrote or deleted" },
+	{ .name = "release", .value = "PATH", .help = "Lift the hold on a path that was ignored" },
+	{ 0 },
+};
+
+static const struct example examples[] = {
+	{ "Fetch what a background process wrote", "sandbox sync" },
+	{ "Bring back what the last command deleted", "sandbox sync --undo" },
+	{ 0 },
+};
+
+const struct command command_sync = {
+	.name = "sync",
+	.usage = "[--dry-run | --list | --undo [TURN] | --release PATH]",
+	.summary = "Sync a mirrored workspace now, or undo a sync-back",
+	.details = "What a sync-back overwrites or deletes is kept for 7 days. An undo keeps what\n"
+		   "it replaces too, and leaves new files alone.",
+	.options = options,
+	.examples = examples,
+	.max_operands = 1,
+	.run = run,
+};

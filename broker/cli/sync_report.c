@@ -1,0 +1,63 @@
+#include "broker/cli/sync_report.h"
+
+#include "broker/cli/output.h"
+
+#include <unistd.h>
+
+#define MOST_PATHS 5
+#define MANY_DELETED 10
+
+static void start_line(struct buf *out)
+{
+	output_add_styled(out, STDERR_FILENO, STYLE_YELLOW, "sandbox: ");
+}
+
+void sync_report_paths(const char *label, const json_t *list, const json_t *count)
+{
+	AUTO_BUF struct buf out = { 0 };
+	size_t shown = 0;
+	for (; shown < json_array_size(list) && shown < MOST_PATHS; shown++) {
+		start_line(&out);
+		buf_printf(&out, "%s: ", label);
+		output_add_member(&out, json_array_get(list, shown), "path");
+		buf_add_str(&out, " (");
+		output_add_member(&out, json_array_get(list, shown), "reason");
+		buf_add_str(&out, ")\n");
+	}
+	json_int_t more = json_integer_value(count) - (json_int_t)shown;
+	if (more > 0) {
+		start_line(&out);
+		buf_printf(&out, "%s: %" JSON_INTEGER_FORMAT " more\n", label, more);
+	}
+	output_aside(buf_span(&out));
+}
+
+void sync_report_show(const json_t *sync)
+{
+	const json_t *conflicts = json_object_get(sync, "conflicts");
+	sync_report_paths("not synced", json_object_get(sync, "skipped"),
+			  json_object_get(sync, "skippedCount"));
+	sync_report_paths("conflict", conflicts, json_object_get(sync, "conflictCount"));
+	if (json_array_size(conflicts) > 0)
+		output_notice("the local side stays; `sandbox conflicts` shows the sandbox's");
+
+	json_int_t deleted = json_integer_value(json_object_get(sync, "deleted"));
+	json_int_t turn = json_integer_value(json_object_get(sync, "turn"));
+	if (deleted < MANY_DELETED || !turn)
+		return;
+	AUTO_FREE char *message =
+		xasprintf("%" JSON_INTEGER_FORMAT " local paths were deleted; `sandbox sync --undo "
+			  "%" JSON_INTEGER_FORMAT "` brings them back",
+			  deleted, turn);
+	output_notice(message);
+}
+
+int sync_report_check(const json_t *sync, struct err *err)
+{
+	const char *error = json_string_value(json_object_get(sync, "error"));
+	const char *hint = json_string_value(json_object_get(sync, "errorHint"));
+	if (!error)
+		return 0;
+	err_set(err, ERR_IO, "the sync-back is incomplete: %s", error);
+	return err_hint(err, "%s", hint ? hint : "`sandbox sync` completes it.");
+}

@@ -1,0 +1,11 @@
+/* Telling people what a result's `sync` says. */
+#pragma once
+
+#include "broker/json.h"
+
+/* To stderr: the first few of a list of {path, reason}, and how many more there are. */
+void sync_report_paths(const char *label, const json_t *list, const json_t *count);
+/* To stderr: conflicts, skipped paths and many deletions; nothing if all is well or for NULL. */
+void sync_report_show(const json_t *sync);
+/* Fails with the error of an incomplete sync-back. */
+int sync_report_check(const json_t *sync, struct err *err);
