@@ -27,7 +27,7 @@ static const struct method {
 	{ "apply_patch", tool_apply_patch, WRITING_TOOL, "input" },
 	{ "conflicts", admin_conflicts, ADMIN, "show drop attach" },
 	{ "list", admin_list, ADMIN, "" },
-	{ "explain", admin_explain, ADMIN, "" },
+	{ "explain", admin_explain, ADMIN, "path pathBase64" },
 	{ "recreate", admin_recreate, ADMIN, "all dryRun names" },
 	{ "stop", admin_stop, ADMIN, "" },
 };

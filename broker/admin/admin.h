@@ -15,6 +15,10 @@ int admin_sync_undo(struct call *call, struct err *err);
 
 /* Starts to remove the old turns of every workspace, on a thread of its own. */
 void admin_expire_history(const struct broker *broker);
+/* `sync` with `release`: lifts the holds on and below a path. */
+int admin_sync_release(struct call *call, struct err *err);
+/* The part of `explain` that answers its param `path`, if that is given. */
+int admin_explain_path(struct call *call, struct err *err);
 
 /* What the registry knows of a sandbox, as `list` shows it. */
 json_t *admin_describe(const struct record *record);

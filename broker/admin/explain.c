@@ -113,7 +113,7 @@ static int add_place(json_t *sandbox, struct call *call, struct err *err)
 
 int admin_explain(struct call *call, struct err *err)
 {
-	if (call_resolve(call, err) < 0)
+	if (call_resolve(call, err) < 0 || admin_explain_path(call, err) < 0)
 		return -1;
 	const struct settings *settings = call->settings;
 	json_t *sandbox = json_object();

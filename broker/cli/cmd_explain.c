@@ -34,6 +34,12 @@ static const struct fact sandbox_facts[] = {
 	{ 0 },
 };
 
+static const struct fact path_facts[] = {
+	{ "Path", "path", NULL },	    { "Ignored", "ignored", NULL },
+	{ "Protected", "protected", NULL }, { "Rule", "pattern", NULL },
+	{ "Because", "reason", NULL },	    { 0 },
+};
+
 static void add_facts(struct buf *out, const json_t *object, const struct fact *fact)
 {
 	AUTO_TABLE struct table table = { .columns = 2, .indent = "  " };
@@ -87,20 +93,39 @@ static void render(struct buf *out, const json_t *result)
 	add_list(out, "To change this", json_object_get(result, "fixIt"), NULL, 0);
 }
 
+static void render_path(struct buf *out, const json_t *result)
+{
+	output_add_heading(out, "Ignore rules");
+	add_facts(out, json_object_get(result, "path"), path_facts);
+}
+
 static int run(const struct invocation *invocation, struct err *err)
 {
-	return rpc_run_and_print(invocation, &(struct rpc){ .method = "explain" }, render, err);
+	const char *path = invocation_value(invocation, "path");
+	json_auto_t *params = path ? rpc_path_params(path) : NULL;
+	struct rpc call = { .method = "explain", .params = params };
+	return rpc_run_and_print(invocation, &call, path ? render_path : render, err);
 }
+
+static const struct option_spec options[] = {
+	{ .name = "path",
+	  .value = "PATH",
+	  .help = "Name the rule that ignores or protects a workspace path" },
+	{ 0 },
+};
 
 static const struct example examples[] = {
 	{ "Ask about one session", "sandbox explain --session review" },
+	{ "Ask why a file does not reach the sandbox", "sandbox explain --path .env" },
 	{ 0 },
 };
 
 const struct command command_explain = {
 	.name = "explain",
+	.usage = "[--path PATH]",
 	.summary = "Show which sandbox and settings apply, and why",
 	.details = "It contacts no host and shows no secret.",
+	.options = options,
 	.examples = examples,
 	.run = run,
 };

@@ -49,7 +49,15 @@ int holds_release(struct strv *released, int store_fd, const char *path, struct 
 		bool start_over = !*path && err->kind == ERR_IO;
 		return start_over ? holds_save(store_fd, &kept, err) : -1;
 	}
-	for (size_t i = 0; i < held.count; i++)
-		strv_add(path_below(held.items[i], path) ? released : &kept, held.items[i]);
+	for (size_t i = 0; i < held.count; i++) {
+		const char *item = held.items[i], *below = path_below(path, item);
+		if (below && *below) {
+			err_set(err, ERR_INVALID, "%s is held with the whole folder %s", path,
+				item);
+			return err_hint(err,
+					"Release that folder, once rules cover what must stay.");
+		}
+		strv_add(path_below(item, path) ? released : &kept, item);
+	}
 	return kept.count == held.count ? 0 : holds_save(store_fd, &kept, err);
 }

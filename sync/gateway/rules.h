@@ -33,6 +33,20 @@ int rules_refresh(struct strv *warnings, struct rules *rules, const struct rule_
 int rules_enter(struct rules *rules, const char *folder, struct err *err);
 /* As ignore_matches(), by the rules read so far. */
 bool rules_ignore(struct rules *rules, const char *path, bool is_folder);
+/* Why a path is left out or not. The strings are borrowed until the rules change. */
+struct rule_explanation {
+	bool ignored;
+	const char *reason; /* NULL if a pattern decides */
+	/* A file, a config key, "index", "hold" or "private"; NULL if nothing applies. */
+	const char *source;
+	/* The deciding line and its number, or 0. For a config key, the item and its place. */
+	struct span pattern;
+	unsigned line;
+};
+
+/* Enters the folders above a plain path first. */
+int rules_explain(struct rule_explanation *explanation, struct rules *rules, const char *path,
+		  bool is_folder, struct err *err);
 /* The rules read so far, for ignore_decode(), and their digest. Cheap while nothing changes. */
 struct span rules_encoded(struct digest *version, struct rules *rules);
 

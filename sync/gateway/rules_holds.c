@@ -3,6 +3,7 @@
 #include "sync/gateway/holds.h"
 #include "sync/gateway/rules_state.h"
 #include "sync/path_set.h"
+#include "sync/walk.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -30,19 +31,8 @@ void rules_forget_fresh_holds(struct rules *rules)
 	while (rules->fresh_hold_count > 0)
 		free(rules->fresh_holds[--rules->fresh_hold_count].path);
 	free(mem_take(&rules->fresh_holds));
-}
-
-/* Stores the list and takes it over. */
-static int set_holds(struct rules *rules, struct strv *held, struct err *err)
-{
-	path_set_settle(held);
-	if (path_set_equal(held, &rules->ignore->held))
-		return 0;
-	if (holds_save(rules->store_fd, held, err) < 0)
-		return -1;
-	path_set_replace(&rules->ignore->held, held);
-	rules_changed(rules);
-	return 0;
+	rules_free(mem_take(&rules->plain));
+	strv_clear(&rules->plain_folders);
 }
 
 /* Returns false if the path is surely gone. */
@@ -55,30 +45,100 @@ static bool look_up(bool *is_folder, const struct rules *rules, const char *path
 	return !gone;
 }
 
+static void add_fresh_hold(struct rules *rules, struct rules *judge, const char *path,
+			   bool is_folder)
+{
+	if (path_set_has(&rules->ignore->held, path))
+		return;
+	struct ignore_findings found = ignore_examine(judge->ignore, path, is_folder);
+	*ARRAY_PUSH(rules->fresh_holds, rules->fresh_hold_count) =
+		(struct fresh_hold){ xstrdup(path), ignore_rule_applies(found.git),
+				     ignore_rule_applies(found.sandbox), judge };
+}
+
+/* A rule file that cannot be read stops any sandbox that depends on it, so it need not stop us. */
+static void enter_plain(struct rules *rules, const char *folder)
+{
+	struct err unused;
+	rules_enter(rules->plain, folder, &unused);
+}
+
+static bool hold_if_plainly_ignored(void *context, const char *path, bool is_folder)
+{
+	struct rules *rules = context;
+	if (rules_ignore(rules->plain, path, is_folder)) {
+		add_fresh_hold(rules, rules->plain, path, is_folder);
+		return false;
+	}
+	if (is_folder) {
+		enter_plain(rules, path);
+		strv_add(&rules->plain_folders, path);
+	}
+	return is_folder;
+}
+
+static int visit_nothing(void *context, const struct walk_item *item, struct err *err)
+{
+	(void)context, (void)item, (void)err;
+	return 0;
+}
+
+static void report_nothing(void *context, const char *path, const char *reason)
+{
+	(void)context, (void)path, (void)reason;
+}
+
+/* A sandbox with options of its own can uncover for others what it never saw as ignored. */
+static int hold_for_others(struct rules *rules, struct err *err)
+{
+	const struct ignore *own = rules->ignore;
+	if (own->use_git && !own->include && !own->exclude)
+		return 0;
+	AUTO_STRV struct strv warnings = { 0 };
+	struct rule_options options = { .gitignore = true };
+	rules->plain = rules_new(rules->root_fd, rules->root_path, rules->store_fd);
+	if (rules_refresh(&warnings, rules->plain, &options, err) < 0)
+		return -1;
+	enter_plain(rules, "");
+	strv_add(&rules->plain_folders, "");
+	struct walk_hooks hooks = { rules, hold_if_plainly_ignored, visit_nothing, report_nothing };
+	return walk_tree(rules->root_fd, &hooks, err);
+}
+
 int rules_hold(struct rules *rules, const struct strv *ignored_paths, struct err *err)
 {
 	rules_forget_fresh_holds(rules);
-	if (rules_refresh_holds(rules, err) < 0)
+	if (rules_refresh_holds(rules, err) < 0 || hold_for_others(rules, err) < 0)
 		return -1;
-	AUTO_STRV struct strv held = { 0 };
+	AUTO_STRV struct strv held = { 0 }, stored = { 0 };
 	strv_extend(&held, &rules->ignore->held);
 	for (size_t i = 0; i < ignored_paths->count; i++) {
 		const char *path = ignored_paths->items[i];
 		bool is_folder;
-		if (path_set_has(&rules->ignore->held, path) || !look_up(&is_folder, rules, path))
+		if (!look_up(&is_folder, rules, path))
 			continue;
-		struct ignore_findings found = ignore_examine(rules->ignore, path, is_folder);
-		*ARRAY_PUSH(rules->fresh_holds, rules->fresh_hold_count) =
-			(struct fresh_hold){ xstrdup(path), ignore_rule_applies(found.git),
-					     ignore_rule_applies(found.sandbox) };
+		add_fresh_hold(rules, rules, path, is_folder);
 		strv_add(&held, path);
 	}
-	return set_holds(rules, &held, err);
+	if (rules->fresh_hold_count == 0)
+		return 0;
+	strv_extend(&stored, &rules->ignore->held);
+	for (size_t i = 0; i < rules->fresh_hold_count; i++)
+		strv_add(&stored, rules->fresh_holds[i].path);
+	path_set_settle(&stored);
+	if (holds_save(rules->store_fd, &stored, err) < 0)
+		return -1;
+	/* The holds for others must not keep this sandbox's own turn from finishing. */
+	path_set_settle(&held);
+	path_set_replace(&rules->ignore->held, &held);
+	rules_changed(rules);
+	return 0;
 }
 
 /* Other sandboxes may lack this one's sync.exclude, so that makes up for no lost rule. */
-static bool is_uncovered(struct rules *rules, const struct fresh_hold *hold)
+static bool is_uncovered(const struct fresh_hold *hold)
 {
+	struct rules *rules = hold->judge;
 	bool is_folder;
 	if (!look_up(&is_folder, rules, hold->path))
 		return false;
@@ -92,18 +152,28 @@ static bool is_uncovered(struct rules *rules, const struct fresh_hold *hold)
 
 int rules_narrow_holds(struct strv *kept, struct rules *rules, struct err *err)
 {
-	if (rules_refresh_holds(rules, err) < 0)
+	AUTO_STRV struct strv stored = { 0 }, fresh = { 0 }, uncovered = { 0 }, held = { 0 };
+	if (holds_load(&stored, rules->store_fd, err) < 0)
 		return -1;
-	AUTO_STRV struct strv dropped = { 0 }, held = { 0 };
+	for (size_t i = 0; i < rules->plain_folders.count; i++)
+		enter_plain(rules, rules->plain_folders.items[i]);
 	for (size_t i = 0; i < rules->fresh_hold_count; i++) {
-		const struct fresh_hold *hold = &rules->fresh_holds[i];
-		strv_add(is_uncovered(rules, hold) ? kept : &dropped, hold->path);
+		strv_add(&fresh, rules->fresh_holds[i].path);
+		if (is_uncovered(&rules->fresh_holds[i]))
+			strv_add(&uncovered, rules->fresh_holds[i].path);
 	}
 	rules_forget_fresh_holds(rules);
-	path_set_settle(&dropped);
-	const struct strv *before = &rules->ignore->held;
-	for (size_t i = 0; i < before->count; i++)
-		if (!path_set_has(&dropped, before->items[i]))
-			strv_add(&held, before->items[i]);
-	return set_holds(rules, &held, err);
+	path_set_settle(&fresh);
+	path_set_settle(&uncovered);
+	strv_extend(kept, &uncovered);
+	for (size_t i = 0; i < stored.count; i++) {
+		const char *path = stored.items[i];
+		if (!path_set_has(&fresh, path) || path_set_has(&uncovered, path))
+			strv_add(&held, path);
+	}
+	if (held.count < stored.count && holds_save(rules->store_fd, &held, err) < 0)
+		return -1;
+	if (path_set_replace(&rules->ignore->held, &held))
+		rules_changed(rules);
+	return 0;
 }

@@ -9,6 +9,7 @@
 struct fresh_hold {
 	char *path;
 	bool by_git, by_sandbox;
+	struct rules *judge; /* the rules that ignored it */
 };
 
 struct rules {
@@ -23,6 +24,10 @@ struct rules {
 
 	struct fresh_hold *fresh_holds;
 	size_t fresh_hold_count;
+	/* While there are fresh holds: the rules without any option, and the folders they entered.
+	 */
+	struct rules *plain;
+	struct strv plain_folders;
 
 	struct strv warnings;
 	size_t warnings_told;

@@ -1,0 +1,121 @@
+/* The calls about one path's ignore rules. Neither contacts a host. */
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "broker/admin/admin.h"
+#include "broker/mirror/workspace.h"
+#include "broker/params.h"
+#include "sync/gateway/holds.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+/* A plain path from the workspace's top, or "" for the top itself. */
+static char *locate(const struct call *call, const struct workspace *workspace, const char *given,
+		    struct err *err)
+{
+	AUTO_FREE char *whole = path_join(workspace->path, given);
+	AUTO_FREE char *tidy = path_normalize(whole);
+	const char *inside = path_below(tidy, workspace->path);
+	if (!inside && text_equal(workspace->path, call->settings->workspace_real))
+		inside = path_below(tidy, call->settings->workspace);
+	if (!inside) {
+		err_set(err, ERR_OUTSIDE, "%s is outside the workspace %s", given, workspace->path);
+	} else if (!*given || (*inside && !path_is_plain(inside))) {
+		err_set(err, ERR_INVALID, "the path is %s", *given ? "too long" : "empty");
+	} else {
+		return xstrdup(inside);
+	}
+	err_hint(err, "Give a path from the top of the workspace, such as src/main.c.");
+	return NULL;
+}
+
+/* What does not exist is a folder if it is written as one. */
+static bool names_folder(const struct workspace *workspace, const char *path, const char *given)
+{
+	struct stat status;
+	AUTO_FD int fd = confine_open(workspace->root_fd, path, O_PATH, 0);
+	if (fd >= 0 && fstat(fd, &status) == 0)
+		return S_ISDIR(status.st_mode);
+	return text_ends_with(given, "/");
+}
+
+static json_t *describe(const char *path, const struct rule_explanation *why, const char *forbidden)
+{
+	AUTO_BUF struct buf reason = { 0 };
+	if (why->reason)
+		buf_add_str(&reason, why->reason);
+	else
+		buf_printf(&reason, "%s:%u %s it", why->source, why->line,
+			   why->ignored ? "ignores" : "includes");
+	if (forbidden)
+		buf_printf(&reason, "; no sandbox may change it: %s", forbidden);
+	json_t *answer =
+		json_pack("{s:b,s:b,s:o,s:o,s:o,s:o}", "ignored", why->ignored, "protected",
+			  forbidden != NULL, "source", json_text_or_null(why->source), "line",
+			  why->line ? json_integer(why->line) : json_null(), "pattern",
+			  why->line ? json_text(why->pattern) : json_null(), "reason",
+			  json_text(buf_span(&reason)));
+	json_set_name(answer, "path", span_of(*path ? path : "."));
+	return answer;
+}
+
+static int explain(struct call *call, struct rules *rules, const char *path, bool is_folder,
+		   struct err *err)
+{
+	AUTO_RULE_OPTIONS struct rule_options options = { 0 };
+	AUTO_STRV struct strv warnings = { 0 };
+	struct rule_explanation why;
+	workspace_rule_options(&options, call->broker, call->settings);
+	if (rules_refresh(&warnings, rules, &options, err) < 0 ||
+	    rules_explain(&why, rules, path, is_folder, err) < 0)
+		return -1;
+	call_set(call, "path", describe(path, &why, rules_forbid(rules, path, is_folder)));
+	/* Once more, for the warnings about the rule files on the way. */
+	if (rules_refresh(&warnings, rules, &options, err) < 0)
+		return -1;
+	for (size_t i = 0; i < warnings.count; i++)
+		call_notice(call, "%s", warnings.items[i]);
+	return 0;
+}
+
+int admin_explain_path(struct call *call, struct err *err)
+{
+	if (!param_get(call->params, "path") && !param_get(call->params, "pathBase64"))
+		return 0;
+	AUTO_FREE char *given = NULL;
+	AUTO_WORKSPACE struct workspace workspace = WORKSPACE_CLOSED;
+	if (param_path(&given, call->params, err) < 0 ||
+	    workspace_open_for(&workspace, call, err) < 0)
+		return -1;
+	AUTO_FREE char *path = locate(call, &workspace, given, err);
+	if (!path)
+		return -1;
+	struct rules *rules = rules_new(workspace.root_fd, workspace.path, workspace.store_fd);
+	struct gate *gate = workspace_lock(call->broker, &workspace);
+	int result = explain(call, rules, path, names_folder(&workspace, path, given), err);
+	gate_leave(gate);
+	rules_free(rules);
+	return result;
+}
+
+int admin_sync_release(struct call *call, struct err *err)
+{
+	AUTO_FREE char *given = NULL;
+	AUTO_WORKSPACE struct workspace workspace = WORKSPACE_CLOSED;
+	if (param_required(param_text(&given, call->params, "release", err), "release", err) < 0 ||
+	    workspace_open_for(&workspace, call, err) < 0)
+		return -1;
+	AUTO_FREE char *path = locate(call, &workspace, given, err);
+	if (!path)
+		return -1;
+	AUTO_STRV struct strv released = { 0 };
+	struct gate *gate = workspace_lock(call->broker, &workspace);
+	int result = holds_release(&released, workspace.store_fd, path, err);
+	gate_leave(gate);
+	if (result < 0)
+		return -1;
+	call_set(call, "released", json_integer((json_int_t)released.count));
+	return 0;
+}
