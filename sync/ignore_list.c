@@ -34,6 +34,28 @@ static void cut_trailing_spaces(char *line)
 	*end = '\0';
 }
 
+static uint64_t pair_bit(const char *pair)
+{
+	return (uint64_t)1 << (((unsigned char)pair[0] * 5U + (unsigned char)pair[1]) % 64);
+}
+
+static uint64_t pairs_in_text(struct span text)
+{
+	uint64_t pairs = 0;
+	for (size_t i = 1; i < text.len; i++)
+		pairs |= pair_bit(text.data + i - 1);
+	return pairs;
+}
+
+static uint64_t pairs_in_glob(const char *glob)
+{
+	uint64_t pairs = 0;
+	for (size_t i = 1, end = strcspn(glob, "[\\"); i < end; i++)
+		if (!strchr("*?/", glob[i - 1]) && !strchr("*?/", glob[i]))
+			pairs |= pair_bit(glob + i - 1);
+	return pairs;
+}
+
 static void add_pattern(struct ignore_list *list, char *glob, uint32_t line)
 {
 	if (*glob == '#')
@@ -48,7 +70,12 @@ static void add_pattern(struct ignore_list *list, char *glob, uint32_t line)
 	glob += *glob == '/';
 	if (!*glob)
 		return;
+	if (text_starts_with(glob, "**/") && glob[3] && !strchr(glob + 3, '/')) {
+		pattern.anchored = false;
+		glob += 3;
+	}
 	pattern.glob = glob;
+	pattern.pairs = pairs_in_glob(glob);
 	pattern.literal_len = (uint32_t)strcspn(glob, "*?[\\");
 	if (pattern.literal_len > 0)
 		pattern.first = *glob;
@@ -95,7 +122,7 @@ struct span ignore_list_text(const struct ignore_list *list)
 
 struct span ignore_list_line(const struct ignore_list *list, uint32_t line)
 {
-	struct span text = ignore_list_text(list);
+	struct span text = { list->text.data, list->text.len };
 	size_t mark = mark_length(text.data);
 	struct span rest = { text.data + mark, text.len - mark };
 	while (--line > 0)
@@ -103,8 +130,8 @@ struct span ignore_list_line(const struct ignore_list *list, uint32_t line)
 	return take_line(&rest);
 }
 
-static inline bool matches(const struct ignore_pattern *pattern,
-			   const struct ignore_subject *subject)
+bool ignore_pattern_matches(const struct ignore_pattern *pattern,
+			    const struct ignore_subject *subject)
 {
 	const struct span *text = pattern->anchored ? &subject->path : &subject->name;
 	if ((pattern->last && pattern->last != text->data[text->len - 1]) ||
@@ -118,17 +145,16 @@ static inline bool matches(const struct ignore_pattern *pattern,
 	       glob_matches(pattern->glob + len, text->data + len);
 }
 
-bool ignore_pattern_matches(const struct ignore_pattern *pattern,
-			    const struct ignore_subject *subject)
-{
-	return matches(pattern, subject);
-}
-
 const struct ignore_pattern *ignore_list_match(const struct ignore_list *list,
 					       const struct ignore_subject *subject)
 {
-	for (size_t i = list ? list->count : 0; i-- > 0;)
-		if (matches(&list->patterns[i], subject))
-			return &list->patterns[i];
+	/* Most patterns are ruled out by a pair of bytes that the path lacks. */
+	uint64_t in_name = pairs_in_text(subject->name), in_path = pairs_in_text(subject->path);
+	for (size_t i = list ? list->count : 0; i-- > 0;) {
+		const struct ignore_pattern *pattern = &list->patterns[i];
+		if (!(pattern->pairs & ~(pattern->anchored ? in_path : in_name)) &&
+		    ignore_pattern_matches(pattern, subject))
+			return pattern;
+	}
 	return NULL;
 }

@@ -7,6 +7,7 @@
 
 struct ignore_pattern {
 	const char *glob; /* without the "!" and the slashes at either end */
+	uint64_t pairs;	  /* a bit for each pair of bytes that a match must contain */
 	uint32_t line;
 	uint32_t literal_len; /* how much of the glob comes before any wildcard */
 	char first, last;     /* the bytes that a match must start and end with, or NUL */
@@ -28,11 +29,11 @@ struct ignore_subject {
 	bool is_folder;
 };
 
-/* NULL, which all functions here take as an empty list, if the text is empty. */
+/* NULL, which stands for an empty list, if the text is empty. */
 struct ignore_list *ignore_list_new(const char *source, struct span text);
 void ignore_list_free(struct ignore_list *list);
 struct span ignore_list_text(const struct ignore_list *list);
-/* A line as it was written, counted from 1. */
+/* A pattern's line as it was written. */
 struct span ignore_list_line(const struct ignore_list *list, uint32_t line);
 
 bool ignore_pattern_matches(const struct ignore_pattern *pattern,

@@ -87,10 +87,11 @@ int repository_config_read(struct repository_config *config, struct stamps *stam
 				  path_join(place->git_dir, "config.worktree") };
 	config->excludes_file = user_file("ignore");
 
-	/* Only conditional includes need it, so one that libgit2 refuses is done without. */
+	/* Only conditional includes need it. A full open refuses newer formats, and leaks on them.
+	 */
 	git_repository *repository = NULL;
 	libgit2_start();
-	git_repository_open_ext(&repository, place->top, GIT_REPOSITORY_OPEN_NO_SEARCH, NULL);
+	git_repository_open_bare(&repository, place->git_dir);
 	int result = 0;
 	for (size_t i = 0; i < ARRAY_LEN(weakest_first); i++) {
 		AUTO_FREE char *file = weakest_first[i];

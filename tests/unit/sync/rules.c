@@ -176,7 +176,7 @@ TEST(git_is_protected_in_every_spelling)
 TEST(protection_follows_settings_and_symlinks)
 {
 	need_git();
-	shell("git init -q w && cd w && git config include.path ../shared.cfg && "
+	shell("git init -q w && cd w && git config includeIf.gitdir:w/.path ../shared.cfg && "
 	      "git config -f shared.cfg core.hooksPath tools/hooks && "
 	      "ln -s via hooks && ln -s real/place via && ln -s w/conf.json ../link");
 	strv_add(&scene.options.protect, "hooks");
