@@ -1,0 +1,159 @@
+#include "sync/apply.h"
+
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+struct name {
+	int dir_fd;
+	const char *text;
+};
+
+static bool is_as_seen(struct name name, const struct sighting *seen)
+{
+	struct stat now;
+	const struct stat *then = &seen->status;
+	return fstatat(name.dir_fd, name.text, &now, AT_SYMLINK_NOFOLLOW) == 0 &&
+	       now.st_ino == then->st_ino && now.st_size == then->st_size &&
+	       now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
+	       now.st_mtim.tv_nsec == then->st_mtim.tv_nsec;
+}
+
+/* An editor can save between any check and the removal, so it is checked once out of its reach. */
+static enum apply_result remove_file(struct name target, const struct sighting *seen)
+{
+	char temp[FILE_TEMP_NAME_SIZE];
+	file_temp_name(temp);
+	if (renameat(target.dir_fd, target.text, target.dir_fd, temp) < 0) {
+		/* A rename can need room on the disk, and a removal is how one gets some. */
+		if (errno == ENOSPC && is_as_seen(target, seen))
+			return unlinkat(target.dir_fd, target.text, 0);
+		return errno == ENOENT ? APPLY_OVERTAKEN : APPLY_FAILED;
+	}
+	if (is_as_seen((struct name){ target.dir_fd, temp }, seen))
+		return unlinkat(target.dir_fd, temp, 0);
+	file_rename_new(target.dir_fd, temp, target.dir_fd, target.text);
+	return APPLY_OVERTAKEN;
+}
+
+static enum apply_result remove_folder(struct name target)
+{
+	if (unlinkat(target.dir_fd, target.text, AT_REMOVEDIR) == 0)
+		return APPLY_DONE;
+	if (errno == ENOTEMPTY || errno == EEXIST || errno == EBUSY)
+		return APPLY_NOT_EMPTY;
+	return errno == ENOENT || errno == ENOTDIR ? APPLY_OVERTAKEN : APPLY_FAILED;
+}
+
+/* `replaced` is NULL if nothing may be there. */
+static enum apply_result switch_in(struct name staged, struct name target,
+				   const struct sighting *replaced)
+{
+	if (!replaced) {
+		if (file_rename_new(staged.dir_fd, staged.text, target.dir_fd, target.text) == 0)
+			return APPLY_DONE;
+		return errno == EEXIST ? APPLY_OVERTAKEN : APPLY_FAILED;
+	}
+	if (!is_as_seen(target, replaced))
+		return APPLY_OVERTAKEN;
+	if (file_exchange(staged.dir_fd, staged.text, target.dir_fd, target.text) < 0) {
+		if (errno == EINVAL)
+			return renameat(staged.dir_fd, staged.text, target.dir_fd, target.text);
+		return errno == ENOENT ? APPLY_OVERTAKEN : APPLY_FAILED;
+	}
+	if (is_as_seen(staged, replaced))
+		return APPLY_DONE;
+	file_exchange(staged.dir_fd, staged.text, target.dir_fd, target.text);
+	return APPLY_OVERTAKEN;
+}
+
+/* A replaced file keeps its owner and its permissions, but for the executable bits. */
+static void inherit(struct name staged, const struct arrival *arrival, const struct sighting *replaced)
+{
+	if (!replaced || !kind_is_file(replaced->version.kind) || !kind_is_file(arrival->now.kind))
+		return;
+	mode_t mode = replaced->status.st_mode & 0777;
+	if (arrival->now.kind != replaced->version.kind)
+		mode = arrival->now.kind == KIND_PROGRAM ? mode | S_IXUSR | (mode & 0044) >> 2 :
+							   mode & 0666;
+	AUTO_FD int fd = confine_open(staged.dir_fd, staged.text, O_RDONLY, 0);
+	if (fd >= 0 && fchown(fd, replaced->status.st_uid, replaced->status.st_gid) < 0)
+		errno = 0; /* only root may give a file away */
+	fchmod(fd, mode);
+}
+
+static int copy_staged(struct name copy, struct name staged, const struct arrival *arrival)
+{
+	if (arrival->target)
+		return symlinkat(arrival->target, copy.dir_fd, copy.text);
+	AUTO_FD int from_fd = confine_open(staged.dir_fd, staged.text, O_RDONLY, 0);
+	AUTO_FD int to_fd =
+		confine_open(copy.dir_fd, copy.text, O_WRONLY | O_CREAT | O_EXCL, arrival->mode);
+	return from_fd < 0 || to_fd < 0 || fd_copy(to_fd, from_fd) < 0 ? -1 : fsync(to_fd);
+}
+
+static enum apply_result place(const struct delivery *delivery, const struct arrival *arrival,
+			       struct name target, const struct sighting *replaced)
+{
+	struct name staged = { delivery->staging_fd, arrival->staged };
+	inherit(staged, arrival, replaced);
+	enum apply_result result = switch_in(staged, target, replaced);
+	if (result != APPLY_FAILED || errno != EXDEV)
+		return result;
+
+	/* The target is on another mount. */
+	char temp[FILE_TEMP_NAME_SIZE];
+	file_temp_name(temp);
+	struct name beside = { target.dir_fd, temp };
+	if (copy_staged(beside, staged, arrival) == 0) {
+		inherit(beside, arrival, replaced);
+		result = switch_in(beside, target, replaced);
+	}
+	int failure = errno;
+	unlinkat(beside.dir_fd, beside.text, 0);
+	errno = failure;
+	return result;
+}
+
+static enum apply_result change_name(const struct delivery *delivery, const struct arrival *arrival,
+				     struct name target, const struct sighting *seen)
+{
+	enum version_kind from = seen->version.kind, to = arrival->now.kind;
+	bool has_content = to != KIND_ABSENT && to != KIND_FOLDER;
+	if (from != KIND_ABSENT && from != KIND_FOLDER && has_content)
+		return place(delivery, arrival, target, seen);
+
+	enum apply_result result = from == KIND_ABSENT ? APPLY_DONE :
+				   from == KIND_FOLDER ? remove_folder(target) :
+							 remove_file(target, seen);
+	if (result != APPLY_DONE || to == KIND_ABSENT)
+		return result;
+	if (has_content)
+		return place(delivery, arrival, target, NULL);
+	if (mkdirat(target.dir_fd, target.text, arrival->mode) == 0)
+		return APPLY_DONE;
+	return errno == EEXIST ? APPLY_OVERTAKEN : APPLY_FAILED;
+}
+
+enum apply_result apply_arrival(struct delivery *delivery, const struct arrival *arrival,
+				const struct sighting *seen)
+{
+	struct replica *replica = delivery->replica;
+	AUTO_FREE char *parent = path_parent(arrival->path);
+	AUTO_FD int parent_fd = seen->version.kind == KIND_ABSENT ?
+					confine_make_dirs(replica->root_fd, parent, 0777) :
+					confine_open_parent(replica->root_fd, arrival->path);
+	if (parent_fd < 0)
+		return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ? APPLY_OVERTAKEN :
+									       APPLY_FAILED;
+	struct strv *folders = &delivery->changed_folders;
+	if (folders->count <= DELIVERY_FSYNC_MAX && !strv_has(folders, parent))
+		strv_add(folders, parent);
+	replica_mark(replica, replica_reach(replica, arrival->path), ITEM_TOUCHED);
+	return change_name(delivery, arrival, (struct name){ parent_fd, path_leaf(arrival->path) },
+			   seen);
+}

@@ -1,0 +1,16 @@
+/* Putting one staged change into the tree, atomically and never through a symlink. */
+#pragma once
+
+#include "sync/delivery.h"
+#include "sync/sighting.h"
+
+enum apply_result {
+	APPLY_FAILED = -1, /* see errno */
+	APPLY_DONE,
+	APPLY_OVERTAKEN, /* the path is no longer as it was seen, and was left alone */
+	APPLY_NOT_EMPTY, /* a folder that still holds something was left alone */
+};
+
+/* `seen` is what the change replaces, taken just now. The base is the caller's to set. */
+enum apply_result apply_arrival(struct delivery *delivery, const struct arrival *arrival,
+				const struct sighting *seen);

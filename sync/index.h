@@ -1,0 +1,20 @@
+/*
+ * A replica on disk: its bases, and the stamps that spare hashing after a restart. The file is a
+ * log of checksummed batches, rewritten when it has grown, so a torn end costs only that end.
+ * A base that is behind is safe: both sides then seem to have made the same change.
+ */
+#pragma once
+
+#include "sync/replica.h"
+
+struct index {
+	int dir_fd; /* borrowed */
+	int fd;	    /* open for appending, or -1 if the next save must rewrite the file */
+	size_t records;
+};
+
+/* Returns 1 if there was an index, even a damaged one, and 0 if not. Always sets up `index`. */
+int index_load(struct index *index, struct replica *replica, int dir_fd, struct err *err);
+/* Writes what has changed and tidies the replica. After a failure the next save tries again. */
+int index_save(struct index *index, struct replica *replica, struct err *err);
+void index_close(struct index *index);

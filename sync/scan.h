@@ -1,0 +1,15 @@
+/* Bringing a replica up to date: from events where they can be trusted, else by a full scan. */
+#pragma once
+
+#include "sync/replica.h"
+#include "sync/watch.h"
+
+/* The reason with which a .git is reported as skipped. */
+#define SCAN_REASON_GIT ".git is never synced"
+
+/* Uses the watcher from the next refresh on, unless it has lately failed. NULL stops watching. */
+void scan_use_watcher(struct replica *replica, struct watcher *watcher);
+/* Finds what may have changed, without hashing. `thorough` also offers declined changes again. */
+int scan_refresh(struct replica *replica, bool thorough, struct err *err);
+/* Works out now.digest if that is still to do. */
+void scan_hash(struct replica *replica, struct item *item);

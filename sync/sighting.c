@@ -1,0 +1,97 @@
+#include "sync/sighting.h"
+
+#include "base/clock.h"
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+
+#define XXH_INLINE_ALL
+#include <fcntl.h>
+#include <xxhash.h>
+
+/* File times advance in clock ticks, or on some file systems in steps of two seconds. */
+#define TICK_MS 25
+#define COARSE_TICK_MS 2100
+/* Writes through a mapping can leave the status as it was, so small files are always read. */
+#define ALWAYS_HASHED_BYTES (4 * MIB)
+
+enum version_kind kind_of_mode(mode_t mode)
+{
+	if (S_ISREG(mode))
+		return mode & S_IXUSR ? KIND_PROGRAM : KIND_FILE;
+	return S_ISDIR(mode) ? KIND_FOLDER : S_ISLNK(mode) ? KIND_SYMLINK : KIND_SPECIAL;
+}
+
+uint64_t stamp_of(const struct stat *status)
+{
+	int64_t fields[] = { (int64_t)status->st_ino, status->st_size,	       status->st_mode,
+			     status->st_mtim.tv_sec,  status->st_mtim.tv_nsec, status->st_ctim.tv_sec,
+			     status->st_ctim.tv_nsec };
+	return XXH3_64bits(fields, sizeof(fields)) | 1;
+}
+
+uint64_t stamp_if_settled(const struct stat *status)
+{
+	int64_t changed_ms = status->st_ctim.tv_sec * 1000 + status->st_ctim.tv_nsec / 1000000;
+	int64_t margin_ms = status->st_ctim.tv_nsec ? TICK_MS : COARSE_TICK_MS;
+	return llabs(clock_wall_ms() - changed_ms) > margin_ms ? stamp_of(status) : 0;
+}
+
+static int hash_link(struct sighting *seen, int parent_fd, const char *name)
+{
+	AUTO_FREE char *target = file_read_link(parent_fd, name);
+	if (!target)
+		return -1;
+	seen->version.digest = digest_of(span_of(target));
+	return 0;
+}
+
+static int hash_file(struct sighting *seen, const struct item *known, int parent_fd,
+		     const char *name)
+{
+	if (known && (size_t)seen->status.st_size > ALWAYS_HASHED_BYTES &&
+	    !(known->flags & (ITEM_TOUCHED | ITEM_UNHASHED)) &&
+	    known->stamp == stamp_of(&seen->status)) {
+		seen->version.digest = known->now.digest;
+		return 0;
+	}
+	AUTO_FD int fd =
+		openat(parent_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	if (fd < 0 || fstat(fd, &seen->status) < 0)
+		return -1;
+	if (!S_ISREG(seen->status.st_mode)) {
+		errno = EAGAIN;
+		return -1;
+	}
+	seen->version.kind = (uint8_t)kind_of_mode(seen->status.st_mode);
+	seen->stamp = stamp_if_settled(&seen->status);
+	return digest_of_fd(&seen->version.digest, NULL, fd);
+}
+
+static int look(struct sighting *seen, const struct replica *replica, const char *path)
+{
+	const char *name = path_leaf(path);
+	AUTO_FD int parent_fd = confine_open_parent(replica->root_fd, path);
+	if (parent_fd < 0) {
+		seen->blocked = errno == ENOTDIR || errno == ELOOP;
+		return -1;
+	}
+	if (fstatat(parent_fd, name, &seen->status, AT_SYMLINK_NOFOLLOW) < 0)
+		return -1;
+	seen->version.kind = (uint8_t)kind_of_mode(seen->status.st_mode);
+	seen->stamp = stamp_if_settled(&seen->status);
+	if (kind_is_file(seen->version.kind))
+		return hash_file(seen, replica_find(replica, path), parent_fd, name);
+	return seen->version.kind == KIND_SYMLINK ? hash_link(seen, parent_fd, name) : 0;
+}
+
+struct sighting sighting_take(const struct replica *replica, const char *path)
+{
+	struct sighting seen = { 0 };
+	if (look(&seen, replica, path) == 0)
+		return seen;
+	if (errno == ENOENT || seen.blocked)
+		return (struct sighting){ .blocked = seen.blocked };
+	return (struct sighting){ .version.kind = KIND_UNREADABLE, .failure = errno };
+}

@@ -1,0 +1,153 @@
+#include "sync/transfer.h"
+
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "sync/delta.h"
+#include "sync/sighting.h"
+
+#include <fcntl.h>
+#include <zstd.h>
+
+/* A delta costs a round trip, which a smaller file is not worth. */
+#define DELTA_MIN_BYTES MIB
+#define PACK_MIN_BYTES KIB
+
+void sender_clear(struct sender *sender)
+{
+	ZSTD_freeCCtx(sender->compressor);
+	buf_clear(&sender->scratch);
+}
+
+static int send_head(struct sender *sender, const struct change *change, mode_t mode,
+		     enum transfer_method method, const char *detail, struct err *err)
+{
+	struct buf *head = &sender->scratch;
+	buf_truncate(head, 0);
+	wire_put_str(head, change->path);
+	version_put(head, &change->base);
+	version_put(head, &change->now);
+	wire_put_u64(head, change->size);
+	wire_put_u32(head, mode & 0777);
+	wire_put_u8(head, (uint8_t)method);
+	wire_put_str(head, detail);
+	return stream_send(sender->stream, MSG_SYNC_CHANGE, buf_span(head), err) < 0 ? -1 : 1;
+}
+
+static int send_literal(void *context, struct span bytes, struct err *err)
+{
+	struct sender *sender = context;
+	if (bytes.len >= PACK_MIN_BYTES &&
+	    (sender->compressor || (sender->compressor = ZSTD_createCCtx()))) {
+		buf_truncate(&sender->scratch, 0);
+		char *packed = buf_reserve(&sender->scratch, bytes.len);
+		size_t len = ZSTD_compressCCtx(sender->compressor, packed, bytes.len, bytes.data,
+					       bytes.len, 1);
+		if (!ZSTD_isError(len))
+			return stream_send(sender->stream, MSG_PACKED, (struct span){ packed, len }, err);
+	}
+	return stream_send(sender->stream, MSG_DATA, bytes, err);
+}
+
+static int send_range(void *context, uint64_t offset, uint64_t len, struct err *err)
+{
+	struct sender *sender = context;
+	buf_truncate(&sender->scratch, 0);
+	wire_put_u64(&sender->scratch, offset);
+	wire_put_u64(&sender->scratch, len);
+	return stream_send(sender->stream, MSG_RANGE, buf_span(&sender->scratch), err);
+}
+
+static int receive_signature(struct buf *signature, struct stream *stream, struct err *err)
+{
+	struct message message;
+	while (stream_receive(&message, stream, err) == 0) {
+		/* Input that a command never read may still be on its way. */
+		if (message.type != MSG_SIGNATURE)
+			continue;
+		if (message.payload.len == 0)
+			return 0;
+		if (signature->len + message.payload.len > DELTA_MAX_SIGNATURE)
+			return stream_unexpected(&message, err);
+		buf_add(signature, message.payload.data, message.payload.len);
+	}
+	return -1;
+}
+
+static int send_whole(struct digest *digest, struct sender *sender, int fd, uint64_t size,
+		      struct err *err)
+{
+	size_t block_len = size < STREAM_CHUNK ? (size_t)size : STREAM_CHUNK;
+	AUTO_FREE char *block = xmalloc(block_len);
+	struct digester digester;
+	digester_init(&digester);
+	for (ssize_t got = 1; size > 0 && got > 0; size -= (uint64_t)got) {
+		got = fd_read(fd, block, size < block_len ? (size_t)size : block_len);
+		if (got < 0)
+			return err_sys(err, "cannot read");
+		digester_add(&digester, block, (size_t)got);
+		if (send_literal(sender, (struct span){ block, (size_t)got }, err) < 0)
+			return -1;
+	}
+	*digest = digester_finish(&digester);
+	return 0;
+}
+
+static int send_content(struct sender *sender, struct change *change, int fd, bool as_delta,
+			struct err *err)
+{
+	AUTO_BUF struct buf signature = { 0 };
+	struct delta_sink sink = { sender, send_range, send_literal };
+	struct digest *digest = &change->now.digest;
+	if (as_delta && receive_signature(&signature, sender->stream, err) < 0)
+		return -1;
+	bool read = (as_delta ? delta_describe(digest, fd, change->size, buf_span(&signature), &sink, err) :
+				send_whole(digest, sender, fd, change->size, err)) == 0;
+	/* If it was the stream that failed, this fails too. */
+	struct span seal = { (const char *)digest->bytes, read ? DIGEST_BYTES : 0 };
+	return stream_send(sender->stream, MSG_SEAL, seal, err) < 0 ? -1 : read;
+}
+
+static int send_file(struct sender *sender, struct change *change, struct err *err)
+{
+	struct stat status;
+	AUTO_FD int fd =
+		confine_open(sender->root_fd, change->path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+		return 0;
+	if (change->twin)
+		return send_head(sender, change, status.st_mode, TRANSFER_TWIN, change->twin, err);
+
+	change->size = (uint64_t)status.st_size;
+	bool as_delta =
+		!change->whole && kind_is_file(change->base.kind) && change->size >= DELTA_MIN_BYTES;
+	if (send_head(sender, change, status.st_mode, as_delta ? TRANSFER_DELTA : TRANSFER_WHOLE, "",
+		      err) < 0)
+		return -1;
+	return send_content(sender, change, fd, as_delta, err);
+}
+
+int transfer_send(struct sender *sender, struct change *change, struct err *err)
+{
+	enum version_kind kind = change->now.kind;
+	if (kind == KIND_ABSENT || version_equal(&change->now, &change->base) ||
+	    (sender->names_only && kind != KIND_SYMLINK))
+		return send_head(sender, change, 0, TRANSFER_NONE, "", err);
+	if (kind_is_file(kind))
+		return send_file(sender, change, err);
+
+	struct stat status;
+	const char *name = path_leaf(change->path);
+	AUTO_FD int parent_fd = confine_open_parent(sender->root_fd, change->path);
+	if (parent_fd < 0 || fstatat(parent_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+	    kind_of_mode(status.st_mode) != kind)
+		return 0;
+	if (kind == KIND_FOLDER)
+		return send_head(sender, change, status.st_mode, TRANSFER_NONE, "", err);
+	AUTO_FREE char *target = file_read_link(parent_fd, name);
+	if (!target)
+		return 0;
+	change->now.digest = digest_of(span_of(target));
+	return send_head(sender, change, 0, TRANSFER_NONE, target, err);
+}

@@ -1,0 +1,41 @@
+/*
+ * One change on a stream, the same in both directions.
+ *
+ * MSG_SYNC_CHANGE: str path, version base, version now, u64 size, u32 mode, u8 transfer_method,
+ * str symlink target or twin's path. With TRANSFER_DELTA the receiver first answers with
+ * MSG_SIGNATURE..., the last one empty. With that and TRANSFER_WHOLE, MSG_DATA, MSG_PACKED and
+ * MSG_RANGE then make up the content, and MSG_SEAL gives the SHA-256 of what was really read, or
+ * nothing if reading failed.
+ */
+#pragma once
+
+#include "base/stream.h"
+#include "sync/change.h"
+
+enum transfer_message {
+	MSG_SYNC_CHANGE = 64,
+	MSG_SIGNATURE,
+	MSG_PACKED, /* a zstd frame of at most STREAM_CHUNK bytes */
+	MSG_RANGE,  /* u64 offset and u64 length in the receiver's present file */
+	MSG_SEAL,
+};
+
+enum transfer_method { TRANSFER_NONE, TRANSFER_WHOLE, TRANSFER_TWIN, TRANSFER_DELTA };
+
+/* Starts zeroed but for the first three fields. */
+struct sender {
+	struct stream *stream;
+	int root_fd;
+	bool names_only;
+	void *compressor;
+	struct buf scratch;
+};
+
+void sender_clear(struct sender *sender);
+/*
+ * Only reads files, so it needs no lock on the replica. Returns 1 with change->now set to what was
+ * really sent, or 0 if the file has gone or cannot be read.
+ */
+int transfer_send(struct sender *sender, struct change *change, struct err *err);
+
+#define AUTO_SENDER __attribute__((cleanup(sender_clear)))
