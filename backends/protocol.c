@@ -27,6 +27,8 @@ void cell_settings_put(struct buf *out, const struct cell_settings *settings)
 	wire_put_str(out, settings->gateway_workspace);
 	wire_put_str(out, settings->gateway_workspace_real);
 	wire_put_u8(out, settings->read_only);
+	wire_put_u8(out, settings->mirrored);
+	wire_put_strv(out, &settings->protected_paths);
 }
 
 void cell_settings_get(struct cell_settings *settings, struct wire *wire)
@@ -36,6 +38,50 @@ void cell_settings_get(struct cell_settings *settings, struct wire *wire)
 	settings->gateway_workspace = wire_str(wire);
 	settings->gateway_workspace_real = wire_str(wire);
 	settings->read_only = wire_u8(wire);
+	settings->mirrored = wire_u8(wire);
+	wire_strv(wire, &settings->protected_paths);
+}
+
+void turn_put(struct buf *out, const struct turn *turn)
+{
+	wire_put_u64(out, turn->epoch);
+	wire_put_u64(out, turn->sequence);
+	wire_put_u8(out, turn->flags);
+	wire_put_u64(out, turn->max_files);
+	wire_put_u64(out, turn->max_bytes);
+}
+
+void turn_get(struct turn *turn, struct wire *wire)
+{
+	turn->epoch = wire_u64(wire);
+	turn->sequence = wire_u64(wire);
+	turn->flags = wire_u8(wire);
+	turn->max_files = wire_u64(wire);
+	turn->max_bytes = wire_u64(wire);
+}
+
+void report_put(struct buf *out, const struct report *report)
+{
+	wire_put_u64(out, report->epoch);
+	wire_put_u64(out, report->sequence);
+	wire_put_u64(out, report->serial);
+	wire_put_u8(out, report->flags);
+	wire_put_u64(out, report->files);
+	wire_put_u64(out, report->bytes);
+	wire_put_u64(out, report->skipped_count);
+	wire_put_strv(out, &report->skipped);
+}
+
+void report_get(struct report *report, struct wire *wire)
+{
+	report->epoch = wire_u64(wire);
+	report->sequence = wire_u64(wire);
+	report->serial = wire_u64(wire);
+	report->flags = wire_u8(wire);
+	report->files = wire_u64(wire);
+	report->bytes = wire_u64(wire);
+	report->skipped_count = wire_u64(wire);
+	wire_strv(wire, &report->skipped);
 }
 
 void exec_outcome_put(struct buf *out, const struct exec_outcome *outcome)

@@ -80,7 +80,8 @@ enum message_type {
 	 * Reads whole files in order to change them; a read-only path is an error.
 	 * > OP_LOAD: strv paths, u64 most bytes in all.
 	 * < for each path MSG_FILE: str resolved path, u8 exists, u32 permission bits, u8 the path
-	 *   itself is a symlink; then, if it exists, MSG_DATA... MSG_END. At the end MSG_DONE.
+	 *   itself is a symlink; then, if it exists, MSG_DATA... MSG_END. A symlink that leads to no file gives its own path, does not exist, and
+	 *   has an err appended. At the end MSG_DONE.
 	 */
 	OP_LOAD,
 	MSG_FILE,
@@ -88,15 +89,75 @@ enum message_type {
 	 * Changes files, all or none.
 	 * > OP_COMMIT, then MSG_CHANGE..., then MSG_END. < MSG_DONE: u32 files created.
 	 * MSG_CHANGE: str path, u8 change_action, u8 change_guard, 32 bytes SHA-256 (zeros unless
-	 *   GUARD_DIGEST), u32 permission bits for a new file (0: the default); for CHANGE_WRITE
+	 *   GUARD_DIGEST), u32 permission bits to set (0: the file's own, or the default); for CHANGE_WRITE
 	 *   then MSG_DATA... MSG_END. A guard that does not hold gives ERR_CONFLICT.
 	 */
 	OP_COMMIT,
 	MSG_CHANGE,
+
+	/*
+	 * In mirror mode a push comes between the settings and the request, and a report follows the
+	 * request's MSG_DONE or MSG_ERROR. The cell's base is the true one: the daemon assumes that
+	 * its pushes hold, and the next report corrects it.
+	 *
+	 * > MSG_TURN: struct turn. With TURN_PUSH then MSG_RULES... (if they changed; the last is
+	 *   empty), MSG_SETTLE..., MSG_SYNC_CHANGE... (sync/transfer.h) and MSG_END, which under
+	 *   TURN_VERIFY carries the sum of the daemon's base.
+	 * MSG_SETTLE: str path, version, u8 settlement.
+	 * < MSG_REPORT: struct report, then MSG_SYNC_CHANGE... MSG_END.
+	 */
+	MSG_TURN = 48,
+	MSG_RULES,
+	MSG_SETTLE,
+	MSG_REPORT,
+	/*
+	 * A turn for its own sake. < MSG_DONE: u8 the sums differ. If so, its base follows as
+	 * MSG_DATA, each a run of str path and version, and MSG_END. No report follows TURN_VERIFY.
+	 */
+	OP_SYNC,
 };
 
+enum settlement {
+	SETTLE_BASE,	/* this is now the base */
+	SETTLE_DECLINE, /* do not offer this version again */
+	SETTLE_RESEND,	/* send all of its content */
+};
+
+enum turn_flag {
+	TURN_PUSH = 1,
+	TURN_VERIFY = 2, /* starts an epoch */
+	TURN_THOROUGH = 4,
+	TURN_NAMES_ONLY = 8,
+	TURN_EVERYTHING = 16, /* do not report changed rule files ahead of the rest */
+};
+
+struct turn {
+	/* A request waits for the pushes of its epoch up to this one; another epoch is ESTALE. */
+	uint64_t epoch, sequence;
+	uint8_t flags;
+	uint64_t max_files, max_bytes;
+};
+
+void turn_put(struct buf *out, const struct turn *turn);
+void turn_get(struct turn *turn, struct wire *wire);
+
+enum report_flag { REPORT_MORE = 1, REPORT_OVER_LIMIT = 2 };
+
+#define REPORT_MAX_SKIPPED 200
+
+/* A report lists all that differs from the base, so a later one replaces an earlier one. */
+struct report {
+	uint64_t epoch, sequence, serial;
+	uint8_t flags;
+	uint64_t files, bytes, skipped_count;
+	struct strv skipped; /* path, reason, path, reason... */
+};
+
+void report_put(struct buf *out, const struct report *report);
+void report_get(struct report *report, struct wire *wire);
+
 enum change_action {
-	CHANGE_WRITE,  /* through symlinks; makes missing parents; keeps an existing mode */
+	CHANGE_WRITE,  /* through symlinks; makes missing parents */
 	CHANGE_REMOVE, /* a file, or a symlink itself */
 };
 
@@ -110,6 +171,10 @@ struct cell_settings {
 	const char *gateway_workspace, *gateway_workspace_real;
 	/* The agent's workspace is at /agent, and the file tools change nothing. */
 	bool read_only;
+	/* Each request comes with a turn, and the file tools change nothing in any .git. */
+	bool mirrored;
+	/* Paths in the workspace that the file tools do not change. The list is owned. */
+	struct strv protected_paths;
 };
 
 void cell_settings_put(struct buf *out, const struct cell_settings *settings);

@@ -23,10 +23,20 @@ void frame_reader_clear(struct frame_reader *reader)
 	reader->used = 0;
 }
 
+bool frame_reader_rewind(struct frame_reader *reader)
+{
+	if (reader->retain > 0)
+		reader->used = 0;
+	return reader->retain > 0;
+}
+
 ssize_t frame_reader_fill(struct frame_reader *reader, int fd)
 {
 	/* A reader that saw little last time gives its memory back, so idle ones stay small. */
 	bool busy = reader->bytes.len >= SMALL_READ;
+	if (reader->bytes.len < reader->retain)
+		return fd_read_into(&reader->bytes, fd, busy ? LARGE_READ : SMALL_READ);
+	reader->retain = 0;
 	if (!busy && reader->used == reader->bytes.len && reader->bytes.capacity >= LARGE_READ)
 		frame_reader_clear(reader);
 	buf_consume(&reader->bytes, reader->used);

@@ -40,9 +40,13 @@ void frame_put(struct buf *out, const struct frame *frame);
 struct frame_reader {
 	struct buf bytes;
 	size_t used;
+	/* Up to this many bytes are kept for frame_reader_rewind(). Falls to 0 once passed. */
+	size_t retain;
 };
 
 void frame_reader_clear(struct frame_reader *reader);
+/* Hands out every frame again from the first, if they were retained. */
+bool frame_reader_rewind(struct frame_reader *reader);
 /* One read(); returns as it does. Invalidates the frames handed out so far. */
 ssize_t frame_reader_fill(struct frame_reader *reader, int fd);
 /* Returns 1 with a frame that borrows from the reader, 0 if more bytes are needed, or -1. */

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/thread.h"
 
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 
 /* Charged for each message on top of its payload, so that empty ones are bounded too. */
@@ -34,7 +35,7 @@ struct stream {
 	struct stream *next;
 	struct queued *first, *last;
 	int64_t credit;
-	size_t uncredited;
+	size_t uncredited, waiting_errors;
 	pthread_cond_t changed;
 	int wake_fd;
 	bool woken, announced, cancel_wanted, cancelled, closed, aborted;
@@ -44,6 +45,7 @@ struct mux {
 	const struct mux_ops *ops;
 	void *context;
 	uint32_t channel, last_id;
+	uint64_t serial;
 	pthread_mutex_t lock;
 	struct stream *streams;
 	size_t stream_count;
@@ -53,7 +55,9 @@ struct mux {
 
 struct mux *mux_new(const struct mux_ops *ops, void *context, uint32_t channel)
 {
+	static atomic_uint_fast64_t last_serial;
 	struct mux *mux = xcalloc(1, sizeof(*mux));
+	mux->serial = ++last_serial;
 	mux->ops = ops;
 	mux->context = context;
 	mux->channel = channel;
@@ -129,6 +133,7 @@ static int enqueue(struct stream *stream, const struct frame *frame, struct err 
 	memcpy(message->payload, frame->payload.data, frame->payload.len);
 	*(stream->first ? &stream->last->next : &stream->first) = message;
 	stream->last = message;
+	stream->waiting_errors += message->type == MSG_ERROR;
 	return 0;
 }
 
@@ -249,6 +254,11 @@ static bool is_over(const struct stream *stream)
 	return stream->closed || stream->aborted || stream->mux->failure;
 }
 
+static bool refuses_more(const struct stream *stream)
+{
+	return is_over(stream) || stream->waiting_errors > 0;
+}
+
 static int explain_ending(const struct stream *stream, struct err *err)
 {
 	if (stream->aborted)
@@ -267,7 +277,7 @@ static int explain_ending(const struct stream *stream, struct err *err)
 bool stream_can_send(struct stream *stream)
 {
 	LOCK_SCOPE(&stream->mux->lock);
-	return stream->credit > 0 || is_over(stream);
+	return stream->credit > 0 || refuses_more(stream);
 }
 
 static int spend_credit(struct stream *stream, size_t len, struct err *err)
@@ -275,10 +285,12 @@ static int spend_credit(struct stream *stream, size_t len, struct err *err)
 	if (!stream_can_send(stream))
 		stream_flush(stream);
 	LOCK_SCOPE(&stream->mux->lock);
-	while (stream->credit <= 0 && !is_over(stream))
+	while (stream->credit <= 0 && !refuses_more(stream))
 		pthread_cond_wait(&stream->changed, &stream->mux->lock);
+	if (refuses_more(stream))
+		return explain_ending(stream, err);
 	stream->credit -= (int64_t)(len + MESSAGE_OVERHEAD);
-	return is_over(stream) ? explain_ending(stream, err) : 0;
+	return 0;
 }
 
 int stream_send(struct stream *stream, uint8_t type, struct span payload, struct err *err)
@@ -323,6 +335,7 @@ static int dequeue(struct stream *stream, bool wait, struct err *err)
 	}
 	stream->current = stream->first;
 	stream->first = stream->first->next;
+	stream->waiting_errors -= stream->current->type == MSG_ERROR;
 	stream->consumed += stream->current->len + MESSAGE_OVERHEAD;
 	return 1;
 }
@@ -379,6 +392,16 @@ int stream_arm(struct stream *stream)
 		eventfd_read(stream->wake_fd, &count);
 	stream->woken = false;
 	return stream->wake_fd;
+}
+
+bool stream_answered(const struct stream *stream)
+{
+	return stream->current && (stream->current->type == MSG_DONE || stream->current->type == MSG_ERROR);
+}
+
+uint64_t stream_peer(const struct stream *stream)
+{
+	return stream->mux->serial;
 }
 
 bool stream_cancelled(struct stream *stream)

@@ -14,7 +14,7 @@
 
 /* Message types that every conversation shares; a protocol's own start at MSG_FIRST_FREE. */
 enum {
-	MSG_ERROR,  /* err; ends the conversation */
+	MSG_ERROR,  /* err; in place of the result */
 	MSG_DATA,   /* raw bytes */
 	MSG_END,    /* ends a run of MSG_DATA or of other items */
 	MSG_DONE,   /* the result; its fields depend on the request */
@@ -33,7 +33,7 @@ struct message {
 
 /*
  * Queues a message, first waiting for credit. Messages leave together at the next flush, blocking
- * receive or close. If the peer has ended the stream with MSG_ERROR, that is the error returned.
+ * receive or close. If a MSG_ERROR from the peer is waiting, that is the error returned.
  */
 int stream_send(struct stream *stream, uint8_t type, struct span payload, struct err *err);
 /* Sends any amount as MSG_DATA messages, without the MSG_END. */
@@ -66,6 +66,11 @@ bool stream_can_send(struct stream *stream);
 bool stream_cancelled(struct stream *stream);
 /* Whether the peer has closed the stream or is gone; messages may still be waiting. */
 bool stream_ended(struct stream *stream);
+
+/* Whether the last message received was a MSG_DONE or a MSG_ERROR. */
+bool stream_answered(const struct stream *stream);
+/* Equal for two streams exactly when they run on one channel, and so reach the same process. */
+uint64_t stream_peer(const struct stream *stream);
 
 /* Asks the peer to wind up and answer. It overtakes queued messages and needs no credit. */
 void stream_cancel(struct stream *stream);

@@ -18,6 +18,7 @@ void call_clear(struct call *call)
 {
 	call_set_stream(call, NULL);
 	fd_drop(&call->data_fd);
+	frame_reader_clear(&call->input);
 	json_decref(call->result);
 	settings_free(call->settings);
 	config_free(call->config);

@@ -1,6 +1,7 @@
 /* One API call, from its params to its result. It runs on a thread of its own and may block. */
 #pragma once
 
+#include "base/frame.h"
 #include "base/stream.h"
 #include "broker/json.h"
 #include "config/config.h"
@@ -19,14 +20,17 @@ struct broker {
 	struct registry *registry;
 	struct link_pool *links;
 	struct gates *gates;
+	struct mirrors *mirrors;
 };
 
 struct call {
 	struct broker *broker;
 	const struct caller *caller;
+	const char *method;
 	const json_t *params;
 	json_t *result; /* an object, for the method to fill */
 	int data_fd;	/* the attached socket, or -1 */
+	struct frame_reader input; /* from data_fd */
 
 	/* As given, or NULL. */
 	const char *agent, *session;

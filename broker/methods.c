@@ -9,6 +9,7 @@
 #define COMMON_PARAMS "agent session progress"
 #define PATH_PARAMS "path pathBase64 "
 #define SUGGESTION_DISTANCE 3
+#define MAX_TRIES 4
 
 enum method_kind { ADMIN, TOOL, WRITING_TOOL };
 
@@ -28,7 +29,8 @@ static const struct method {
 	{ "conflicts", admin_conflicts, ADMIN, "show drop attach" },
 	{ "list", admin_list, ADMIN, "" },
 	{ "explain", admin_explain, ADMIN, "path pathBase64" },
-	{ "recreate", admin_recreate, ADMIN, "all dryRun names" },
+	{ "recreate", admin_recreate, ADMIN, "all dryRun names discard" },
+	{ "sync", admin_sync, ADMIN, "dryRun list undo release" },
 	{ "stop", admin_stop, ADMIN, "" },
 };
 
@@ -79,7 +81,10 @@ int method_run(const struct method *method, struct call *call, struct err *err)
 	if (check_params(method, call, err) < 0 ||
 	    (method->kind != ADMIN && check_tool(method, call, err) < 0))
 		return -1;
+	call->method = method->name;
 	int status = method->run(call, err);
+	for (int tries = 1; status < 0 && tries < MAX_TRIES && bridge_recover(call, err); tries++)
+		status = method->run(call, err);
 	bridge_finish(call);
 	return status;
 }

@@ -6,6 +6,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* The workspace_mode of a sandbox that works in the gateway's own folder. */
+#define RECORD_IN_PLACE "in-place"
+
 /* Starts zeroed and owns its strings, none of which is NULL once filled. */
 struct record {
 	char *name, *owner;

@@ -1,7 +1,6 @@
 #include "sync/change.h"
 
 #include "base/path.h"
-#include "sync/entry.h"
 #include "sync/ignore.h"
 #include "sync/scan.h"
 
@@ -11,6 +10,14 @@
 static bool has_digest(enum version_kind kind)
 {
 	return kind_is_file(kind) || kind == KIND_SYMLINK;
+}
+
+struct version version_of_entry(const struct entry *entry)
+{
+	if (entry->kind == ENTRY_FOLDER)
+		return (struct version){ .kind = KIND_FOLDER };
+	enum version_kind kind = entry->mode & S_IXUSR ? KIND_PROGRAM : KIND_FILE;
+	return (struct version){ entry->kind == ENTRY_SYMLINK ? KIND_SYMLINK : kind, entry->digest };
 }
 
 void version_put(struct buf *out, const struct version *version)
@@ -60,13 +67,24 @@ static bool differs(struct replica *replica, const struct item *item, const char
 	       !hooks->ignores(hooks->context, path, item->base.kind == KIND_FOLDER);
 }
 
+/* Whether it holds rules, and can be carried out ahead of all other changes. */
+static bool is_early_rule_file(const struct item *item)
+{
+	if (!ignore_is_rule_file(item->name) || item->now.kind == KIND_FOLDER ||
+	    item->base.kind == KIND_FOLDER)
+		return false;
+	while ((item = item->parent))
+		if (has_digest(item->base.kind))
+			return false;
+	return true;
+}
+
 static void collect(struct changes *found, struct replica *replica, enum plan_flag flags)
 {
 	AUTO_BUF struct buf path = { 0 };
 	for (size_t i = 0; i < replica->active_count; i++) {
 		struct item *item = replica->active[i];
-		if (!item->parent || ((flags & PLAN_RULE_FILES) && (!ignore_is_rule_file(item->name) ||
-								   item->now.kind == KIND_FOLDER)))
+		if (!item->parent || ((flags & PLAN_RULE_FILES) && !is_early_rule_file(item)))
 			continue;
 		scan_hash(replica, item);
 		bool told = (flags & PLAN_UNSETTLED) && (item->flags & ITEM_UNSETTLED);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/wire.h"
+#include "sync/entry.h"
 #include "sync/replica.h"
 
 struct change {
@@ -37,6 +38,7 @@ void changes_plan(struct changes *changes, struct replica *replica, enum plan_fl
 /* Without hashing: the number and size of the files that are certainly changes. */
 void changes_estimate(uint64_t *files, uint64_t *bytes, const struct replica *replica);
 
+struct version version_of_entry(const struct entry *entry);
 void version_put(struct buf *out, const struct version *version);
 /* Marks the wire bad for a kind that does not sync. */
 struct version version_get(struct wire *wire);

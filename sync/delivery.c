@@ -48,6 +48,13 @@ void delivery_clear(struct delivery *delivery)
 	ZSTD_freeDCtx(delivery->decompressor);
 }
 
+void delivery_sweep(int root_fd, const char *name)
+{
+	struct err ignored;
+	AUTO_FREE char *folder = xasprintf(FILE_TEMP_PREFIX "%s", name);
+	dir_remove_tree(root_fd, folder, &ignored);
+}
+
 static int open_emptied(int holder_fd, const char *name)
 {
 	AUTO_STRV struct strv leftovers = { 0 };

@@ -45,8 +45,11 @@ struct delivery {
 /* `name` tells this receiver's staging folder from others'. Both fds are borrowed. */
 void delivery_init(struct delivery *delivery, struct replica *replica, int home_fd,
 		   const char *name);
-/* A staging folder in the tree is removed. What a crash leaves goes at the next use. */
+/* A staging folder in the tree is removed. */
 void delivery_clear(struct delivery *delivery);
+
+/* Removes the staging folder that a killed receiver may have left in the tree. */
+void delivery_sweep(int root_fd, const char *name);
 
 /* Takes a MSG_SYNC_CHANGE and its content. Fails only if the stream or the sender is at fault. */
 int delivery_receive(struct delivery *delivery, struct stream *stream, struct message *message,

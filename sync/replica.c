@@ -63,6 +63,9 @@ static struct item *reach_child(struct replica *replica, struct item *folder, st
 		return item;
 	item = new_item(name);
 	item->parent = folder;
+	/* Nothing is known to be absent from a folder that is not looked into. */
+	if (!kind_syncs(folder->now.kind))
+		item->now.kind = folder->now.kind == KIND_IGNORED ? KIND_IGNORED : KIND_UNREADABLE;
 	item->next = folder->children;
 	item->previous = &folder->children;
 	if (item->next)

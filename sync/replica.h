@@ -58,7 +58,7 @@ struct replica {
 	struct watch *watch;
 	int64_t watch_retry_ms;
 	bool needs_scan;
-	/* A seeded file whose status has not changed since this time is taken on trust. */
+	/* A seeded file whose status last changed before this time is taken on trust. */
 	struct timespec seeded_at;
 };
 

@@ -95,7 +95,7 @@ static bool is_as_seeded(const struct replica *replica, const struct stat *statu
 {
 	const struct timespec *changed = &status->st_ctim, *seeded = &replica->seeded_at;
 	return changed->tv_sec < seeded->tv_sec ||
-	       (changed->tv_sec == seeded->tv_sec && changed->tv_nsec <= seeded->tv_nsec);
+	       (changed->tv_sec == seeded->tv_sec && changed->tv_nsec < seeded->tv_nsec);
 }
 
 static void note_content(struct scan *scan, struct item *item, const struct stat *status)

@@ -7,7 +7,7 @@
 #include <strings.h>
 
 struct selection {
-	bool all, dry_run, by_names;
+	bool all, dry_run, discard, by_names;
 	const char *agent, *session;
 	/* The sandbox that the session's next call would use, if the config can tell. */
 	struct record of_session;
@@ -26,6 +26,7 @@ static int read_selection(struct selection *selection, struct call *call, struct
 	int has_names = param_list(&selection->names, params, "names", err);
 	if (has_names < 0 || param_bool(&selection->all, params, "all", err) < 0 ||
 	    param_bool(&selection->dry_run, params, "dryRun", err) < 0 ||
+	    param_bool(&selection->discard, params, "discard", err) < 0 ||
 	    param_string(&selection->agent, params, "agent", err) < 0 ||
 	    param_string(&selection->session, params, "session", err) < 0 ||
 	    call_load_config(call, err) < 0)
@@ -77,7 +78,7 @@ int admin_recreate(struct call *call, struct err *err)
 		json_array_append_new(matches, admin_describe(record));
 		if (selection.dry_run)
 			continue;
-		if (call_check_cancelled(call, err) == 0 && steward_destroy(call, record, err) == 0)
+		if (call_check_cancelled(call, err) == 0 && (selection.discard ? steward_destroy : steward_retire)(call, record, err) >= 0)
 			json_array_append_new(removed, json_string(record->name));
 		else
 			json_array_append_new(failed,

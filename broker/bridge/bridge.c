@@ -1,17 +1,16 @@
 #include "broker/bridge/bridge.h"
 
-#include "base/text.h"
+#include "base/mux.h"
 #include "broker/bridge/create.h"
-#include "broker/bridge/gate.h"
 #include "broker/bridge/link_pool.h"
+#include "broker/bridge/steward.h"
+#include "broker/mirror/visit.h"
 #include "broker/scope.h"
 
-/* A call's way to its sandbox. */
-struct passage {
-	const struct backend *backend;
-	struct link *link;
-	struct record record;
-};
+#include <errno.h>
+
+/* A cell that refuses a request returns no credit, so no more input than this can have been read. */
+#define REPLAYABLE_INPUT_BYTES (MUX_WINDOW + MIB)
 
 /* Returns 1 if the wanted sandbox exists and fits, and 0 if it has yet to be made. */
 static int find(struct record *existing, const struct record *wanted, struct call *call,
@@ -30,66 +29,92 @@ static int reach(struct passage *passage, struct call *call, struct err *err)
 	if (scope_describe(&wanted, settings, call->broker->registry, err) < 0 ||
 	    find(&passage->record, &wanted, call, err) < 0)
 		return -1;
-	passage->backend = scope_backend(settings, err);
-	passage->link = link_pool_get(call, passage->backend, settings, err);
+	const struct backend *backend = scope_backend(settings, err);
+	passage->workspace = settings->workspace;
+	passage->workspace_real = settings->workspace_real;
+	passage->link = link_pool_get(call, backend, settings, err);
 	if (!passage->link)
 		return -1;
 
 	AUTO_GATE struct gate *gate = gate_enter(call, wanted.name, err);
 	int found = gate ? find(&passage->record, &wanted, call, err) : -1;
-	if (found > 0)
+	if (found < 0)
+		return -1;
+	if (found) {
 		registry_touch(call->broker->registry, &passage->record);
-	if (found != 0)
-		return found;
-	passage->record = wanted;
-	wanted = (struct record){ 0 };
-	return create_sandbox(&passage->record, call, passage->backend, passage->link, err);
+	} else {
+		passage->record = wanted;
+		wanted = (struct record){ 0 };
+		if (create_sandbox(&passage->record, call, backend, passage->link, err) < 0)
+			return -1;
+	}
+	if (!record_is_mirrored(&passage->record))
+		return 0;
+	call->input.retain = REPLAYABLE_INPUT_BYTES;
+	passage->visit = visit_begin(call, passage, false, err);
+	return passage->visit ? 0 : -1;
 }
 
-static int send_settings(struct call *call, struct err *err)
+struct passage *bridge_reach(struct call *call, struct err *err)
 {
-	const struct record *record = &call->passage->record;
-	bool in_place = call->passage->backend->in_place;
-	bool read_only = text_equal(record->access, workspace_access_name(ACCESS_RO));
-	bool writable = text_equal(record->access, workspace_access_name(ACCESS_RW));
-	bool has_copy = read_only || writable;
-	struct cell_settings settings = {
-		.workspace_dir = in_place && writable ? record->workspace : "",
-		.agent_dir = in_place && read_only ? record->workspace : "",
-		.gateway_workspace = has_copy ? call->settings->workspace : "",
-		.gateway_workspace_real = has_copy ? call->settings->workspace_real : "",
-		.read_only = read_only,
-	};
-	AUTO_BUF struct buf payload = { 0 };
-	cell_settings_put(&payload, &settings);
-	return stream_send(call->stream, MSG_SETTINGS, buf_span(&payload), err);
+	if (call->passage)
+		return call->passage;
+	call->passage = xcalloc(1, sizeof(*call->passage));
+	return reach(call->passage, call, err) < 0 ? NULL : call->passage;
 }
 
 struct stream *bridge_request(struct call *call, enum message_type op, struct span request,
 			      struct err *err)
 {
-	if (!call->passage) {
-		call->passage = xcalloc(1, sizeof(*call->passage));
-		if (reach(call->passage, call, err) < 0)
-			return NULL;
-	}
-	const struct record *record = &call->passage->record;
-	call_set_stream(call,
-			link_open_cell(call->passage->link, record->remote_root, record->owner));
-	if (send_settings(call, err) < 0 ||
-	    stream_send(call->stream, (uint8_t)op, request, err) < 0)
+	struct passage *passage = bridge_reach(call, err);
+	if (!passage)
 		return NULL;
-	return call->stream;
+	if (passage->visit) {
+		visit_pull(passage->visit);
+		call_set_stream(call, NULL);
+		if (visit_push(passage->visit, err) < 0)
+			return NULL;
+	} else {
+		call_set_stream(call, passage_open(passage));
+	}
+	return stream_send(call->stream, (uint8_t)op, request, err) < 0 ? NULL : call->stream;
+}
+
+static void leave(struct call *call)
+{
+	AUTO_FREE struct passage *passage = mem_take(&call->passage);
+	call_set_stream(call, NULL);
+	if (passage->visit)
+		call_set(call, "sync", visit_end(passage->visit));
+	passage_clear(passage);
+}
+
+bool bridge_recover(struct call *call, struct err *err)
+{
+	struct passage *passage = call->passage;
+	bool stale = err->kind == ERR_CONFLICT && err->sys_errno == ESTALE;
+	if (!passage || !passage->visit || call->cancelled || !(stale || err->kind == ERR_VANISHED) ||
+	    !frame_reader_rewind(&call->input))
+		return false;
+	call->winds_up = false;
+	visit_doubt(passage->visit);
+	/* The local folder is canonical, so a new root loses nothing that had come back. */
+	int removed = stale ? 0 : steward_destroy(call, &passage->record, err);
+	if (removed > 0)
+		call_notice(call, "the sandbox's root %s had vanished, so it is seeded again",
+			    passage->record.remote_root);
+	leave(call);
+	return removed >= 0;
 }
 
 void bridge_finish(struct call *call)
 {
-	AUTO_FREE struct passage *passage = mem_take(&call->passage);
+	if (call->passage && call->passage->visit)
+		visit_pull(call->passage->visit);
 	call_set_stream(call, NULL);
-	if (!passage)
+	if (!call->passage)
 		return;
 	call_set(call, "sandboxed", json_boolean(call->settings->sandboxed));
 	call_set(call, "isolation", json_string("none"));
-	link_unref(passage->link);
-	record_clear(&passage->record);
+	leave(call);
 }

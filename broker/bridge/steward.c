@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "broker/bridge/gate.h"
 #include "broker/bridge/link_pool.h"
+#include "broker/mirror/visit.h"
 
 static bool leads_to(const struct settings *settings, const struct backend *backend,
 		     const struct record *record)
@@ -59,16 +60,69 @@ static int end_cell(struct call *call, enum message_type op, const struct record
 	return status;
 }
 
+/* A root that has vanished has nothing left to bring back. */
+static int sync_back(struct call *call, const char *sandbox, struct err *err)
+{
+	struct passage passage = { 0 };
+	int status = registry_find(&passage.record, call->broker->registry, sandbox, err);
+	if (status > 0) {
+		passage.link = steward_link(call, &passage.record, err);
+		passage.visit = passage.link ? visit_begin(call, &passage, true, err) : NULL;
+		status = passage.visit ? visit_sync(passage.visit, false, err) : -1;
+	}
+	if (status < 0 && err->kind == ERR_VANISHED)
+		status = 0;
+	if (passage.visit) {
+		struct outcome *outcome = &passage.visit->outcome;
+		if (status < 0)
+			outcome_fail(outcome, err);
+		if (outcome->failure) {
+			*err = *outcome->failure;
+			status = -1;
+		}
+		call_set(call, "sync", visit_end(passage.visit));
+	}
+	passage_clear(&passage);
+	return status;
+}
+
 int steward_stop(struct call *call, const struct record *record, struct err *err)
 {
 	AUTO_GATE struct gate *gate = gate_enter(call, record->name, err);
-	return gate ? end_cell(call, OP_STOP, record, err) : -1;
+	int was_running = gate ? end_cell(call, OP_STOP, record, err) : -1;
+	if (was_running < 0 || !record_is_mirrored(record))
+		return was_running;
+	if (sync_back(call, record->name, err) < 0 && !json_object_get(call->result, "sync"))
+		return -1;
+	return end_cell(call, OP_STOP, record, err) < 0 ? -1 : was_running;
+}
+
+static int destroy(struct call *call, const struct record *record, bool saves, struct err *err)
+{
+	AUTO_RECORD struct record current = { 0 };
+	AUTO_GATE struct gate *gate = gate_enter(call, record->name, err);
+	int found = gate ? registry_find(&current, call->broker->registry, record->name, err) : -1;
+	if (found <= 0 || current.created_ms != record->created_ms)
+		return found < 0 ? -1 : 0;
+	if (saves && end_cell(call, OP_STOP, record, err) < 0)
+		return -1;
+	if (saves && sync_back(call, record->name, err) < 0) {
+		err_wrap(err, "its changes have not all come back");
+		return err_hint(err, "%s Or pass --discard to delete them.", err->hint);
+	}
+	if (end_cell(call, OP_DESTROY, record, err) < 0 ||
+	    registry_remove(call->broker->registry, record->name, err) < 0 ||
+	    mirror_forget(call->broker, record->name, err) < 0)
+		return -1;
+	return 1;
 }
 
 int steward_destroy(struct call *call, const struct record *record, struct err *err)
 {
-	AUTO_GATE struct gate *gate = gate_enter(call, record->name, err);
-	if (!gate || end_cell(call, OP_DESTROY, record, err) < 0)
-		return -1;
-	return registry_remove(call->broker->registry, record->name, err);
+	return destroy(call, record, false, err);
+}
+
+int steward_retire(struct call *call, const struct record *record, struct err *err)
+{
+	return destroy(call, record, record_is_mirrored(record), err);
 }

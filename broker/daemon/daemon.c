@@ -7,6 +7,7 @@
 #include "broker/admin/admin.h"
 #include "broker/bridge/link_pool.h"
 #include "broker/daemon/client.h"
+#include "broker/mirror/mirror.h"
 #include "broker/state_dir.h"
 
 #include <fcntl.h>
@@ -129,6 +130,7 @@ void daemon_serve(struct broker *broker, int listen_fd, bool exits_when_idle)
 		if (is_unreachable(&daemon) || (exits_when_idle && is_idle(&daemon)))
 			break;
 		link_pool_tidy(broker->links);
+		mirrors_tidy(broker->mirrors);
 		if (clock_now_ms() >= expiry_ms) {
 			admin_expire_history(broker);
 			expiry_ms = clock_now_ms() + EXPIRY_INTERVAL_MS;

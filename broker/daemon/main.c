@@ -7,6 +7,7 @@
 #include "broker/bridge/gate.h"
 #include "broker/bridge/link_pool.h"
 #include "broker/daemon/daemon.h"
+#include "broker/mirror/mirror.h"
 #include "broker/registry.h"
 #include "broker/state_dir.h"
 #include "secrets/identity.h"
@@ -111,8 +112,10 @@ int main(int argc, char **argv)
 
 	broker.links = link_pool_new();
 	broker.gates = gates_new();
+	broker.mirrors = mirrors_new();
 	daemon_serve(&broker, listen_fd, !foreground);
 	link_pool_free(broker.links);
+	mirrors_free(broker.mirrors);
 	gates_free(broker.gates);
 	registry_close(broker.registry);
 	return 0;

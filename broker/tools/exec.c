@@ -19,14 +19,12 @@ struct exec {
 	bool input_open;
 	struct buf input;
 	size_t input_sent;
-	struct frame_reader attached;
 	struct excerpt outputs[2];
 };
 
 static void exec_clear(struct exec *exec)
 {
 	buf_clear(&exec->input);
-	frame_reader_clear(&exec->attached);
 	excerpt_clear(&exec->outputs[0]);
 	excerpt_clear(&exec->outputs[1]);
 }
@@ -116,7 +114,7 @@ static int next_input(struct span *piece, struct exec *exec)
 	}
 	struct frame frame = { 0 };
 	struct err ignored;
-	int found = frame_reader_next(&frame, &exec->attached, &ignored);
+	int found = frame_reader_next(&frame, &exec->call->input, &ignored);
 	*piece = frame.payload;
 	return found > 0 && frame.type != MSG_DATA ? -1 : found;
 }
@@ -140,7 +138,7 @@ static bool send_input(struct exec *exec)
 			exec->input_open = false;
 		} else if (fd_wait(exec->call->data_fd, POLLIN, 0) == 0) {
 			return true;
-		} else if (frame_reader_fill(&exec->attached, exec->call->data_fd) <= 0) {
+		} else if (frame_reader_fill(&exec->call->input, exec->call->data_fd) <= 0) {
 			/* Input that broke off must not look complete to the command. */
 			stream_cancel(exec->stream);
 			exec->input_open = false;

@@ -4,12 +4,11 @@
 #include "broker/tools/tools.h"
 #include "sync/digest.h"
 
-static int relay_attached(uint64_t *bytes, struct stream *stream, int data_fd, struct err *err)
+static int relay_attached(uint64_t *bytes, struct stream *stream, struct call *call, struct err *err)
 {
-	__attribute__((cleanup(frame_reader_clear))) struct frame_reader reader = { 0 };
 	struct frame frame;
 	int found;
-	while ((found = frame_read(&frame, &reader, data_fd, err)) > 0 && frame.type == MSG_DATA) {
+	while ((found = frame_read(&frame, &call->input, call->data_fd, err)) > 0 && frame.type == MSG_DATA) {
 		if (stream_send_data(stream, frame.payload, err) < 0)
 			return -1;
 		*bytes += frame.payload.len;
@@ -47,7 +46,7 @@ int tool_write(struct call *call, struct err *err)
 	uint64_t bytes = content.len;
 	struct stream *stream = bridge_request(call, OP_COMMIT, NO_PAYLOAD, err);
 	if (!stream || send_change(stream, path, err) < 0 ||
-	    (attached ? relay_attached(&bytes, stream, call->data_fd, err) :
+	    (attached ? relay_attached(&bytes, stream, call, err) :
 			stream_send_data(stream, buf_span(&content), err)) < 0)
 		return -1;
 

@@ -1,6 +1,7 @@
 #include "backends/worker/cell/cell.h"
 
 #include "backends/worker/cell/exec.h"
+#include "backends/worker/cell/mirror.h"
 #include "backends/worker/files/files.h"
 #include "backends/worker/service.h"
 #include "base/clock.h"
@@ -26,6 +27,7 @@
 static struct {
 	const char *root;
 	struct jail jail;
+	struct mirror mirror;
 	atomic_int holds, requests;
 	int changed_fd; /* signalled when either count falls to 0 and that matters */
 	atomic_bool stopping;
@@ -53,11 +55,15 @@ void cell_release(void)
 		eventfd_write(cell.changed_fd, 1);
 }
 
-static int dispatch(const struct place *place, struct stream *stream, struct err *err)
+/* `turn` is NULL unless the sandbox is mirrored. */
+static int dispatch(const struct place *place, struct mirror_turn *turn, struct stream *stream,
+		    struct err *err)
 {
 	struct message request;
 	if (stream_receive(&request, stream, err) < 0)
 		return -1;
+	if (request.type == OP_SYNC && turn)
+		return mirror_answer_sync(turn, err);
 	if (request.type == OP_EXEC)
 		return exec_serve(place, &cell.jail, stream, &request.wire, err);
 	for (size_t i = 0; i < ARRAY_LEN(file_ops); i++)
@@ -66,21 +72,33 @@ static int dispatch(const struct place *place, struct stream *stream, struct err
 	return stream_unexpected(&request, err);
 }
 
+static int dispatch_in_turn(const struct place *place, struct stream *stream, struct err *err)
+{
+	struct mirror_turn turn = { .mirror = &cell.mirror, .place = place, .stream = stream };
+	if (mirror_take_push(&turn, err) < 0)
+		return -1;
+	if (dispatch(place, &turn, stream, err) < 0)
+		stream_send_error(stream, err);
+	return mirror_report(&turn, err);
+}
+
 static int serve_request(struct stream *stream, struct err *err)
 {
 	struct message message;
-	struct cell_settings settings;
+	struct cell_settings settings = { 0 };
 	if (stream_expect(&message, stream, MSG_SETTINGS, err) < 0)
 		return -1;
 	cell_settings_get(&settings, &message.wire);
-	if (wire_finish(&message.wire, "set of settings", err) < 0)
-		return -1;
 
-	struct place place;
+	struct place place = { 0 };
 	cell.requests++;
-	int status = place_open(&place, cell.root, CELL_ROOT_FD, &settings, err);
+	int status = wire_finish(&message.wire, "set of settings", err);
 	if (status == 0)
-		status = dispatch(&place, stream, err);
+		status = place_open(&place, cell.root, CELL_ROOT_FD, &settings, err);
+	if (status == 0)
+		status = settings.mirrored ? dispatch_in_turn(&place, stream, err) :
+					     dispatch(&place, NULL, stream, err);
+	strv_clear(&settings.protected_paths);
 	place_clear(&place);
 	if (cell.stopping)
 		stream_flush(stream);
@@ -124,6 +142,8 @@ static void serve_until_idle_or_stopped(int signal_fd)
 		/* Nobody could ever reach or stop a cell whose root has gone. */
 		if (ready == 0 && (idle || !place_root_exists(cell.root, CELL_ROOT_FD)))
 			return;
+		if (ready == 0)
+			mirror_rest_if_idle(&cell.mirror);
 		if (watched[0].revents)
 			return;
 		if (watched[1].revents)
@@ -134,6 +154,7 @@ static void serve_until_idle_or_stopped(int signal_fd)
 int cell_main(char **arguments)
 {
 	cell.root = arguments[0];
+	mirror_init(&cell.mirror);
 	prctl(PR_SET_DUMPABLE, 0);
 	for (int fd = CELL_LISTEN_FD; fd <= CELL_ROOT_FD; fd++)
 		fcntl(fd, F_SETFD, FD_CLOEXEC);

@@ -40,7 +40,7 @@ static char *mount_folder(struct place *place, const char *visible, const char *
 int place_open(struct place *place, const char *root, int root_fd,
 	       const struct cell_settings *settings, struct err *err)
 {
-	*place = (struct place){ .root = root, .view = view_new() };
+	*place = (struct place){ .root = root, .root_fd = root_fd, .view = view_new() };
 	if (!place_root_exists(root, root_fd))
 		return err_set(err, ERR_VANISHED, "the sandbox's root %s has vanished", root);
 
@@ -53,6 +53,12 @@ int place_open(struct place *place, const char *root, int root_fd,
 						ROOT_AGENT, true, err);
 		if (!place->agent_dir)
 			return -1;
+	}
+	if (settings->mirrored)
+		view_protect_git(place->view, "sync.protect");
+	for (size_t i = 0; i < settings->protected_paths.count; i++) {
+		AUTO_FREE char *path = path_join(VISIBLE_WORKSPACE, settings->protected_paths.items[i]);
+		view_protect(place->view, path, "sync.protect");
 	}
 	const char *copy = settings->read_only ? VISIBLE_AGENT : VISIBLE_WORKSPACE;
 	view_add_alias(place->view, settings->gateway_workspace, copy);

@@ -6,6 +6,7 @@
 
 struct place {
 	const char *root;
+	int root_fd;
 	struct view *view;
 	/* Where /workspace and /agent really are; agent_dir is NULL without one. */
 	char *workspace_dir, *agent_dir;

@@ -25,6 +25,7 @@ struct view {
 	struct alias *aliases;
 	struct protection *protections;
 	size_t mount_count, alias_count, protection_count;
+	const char *git_key;
 };
 
 struct view *view_new(void)
@@ -148,6 +149,11 @@ static int refuse(const char *subtree, const char *state, const char *config_key
 	return err_key(err, "%s", config_key);
 }
 
+void view_protect_git(struct view *view, const char *config_key)
+{
+	view->git_key = config_key;
+}
+
 int view_check_writable(const struct view *view, const char *visible_path, struct err *err)
 {
 	const struct mount *mount = find_mount(view, visible_path);
@@ -160,6 +166,9 @@ int view_check_writable(const struct view *view, const char *visible_path, struc
 		    (!visible_path[len] || visible_path[len] == '/'))
 			return refuse(protection->path, "protected", protection->config_key, err);
 	}
+	for (const char *at = visible_path; view->git_key && (at = strcasestr(at, "/.git")); at++)
+		if (!at[strlen("/.git")] || at[strlen("/.git")] == '/')
+			return refuse(".git", "protected", view->git_key, err);
 	return 0;
 }
 

@@ -27,6 +27,9 @@ void view_add_alias(struct view *view, const char *other_path, const char *visib
 /* Makes a subtree read-only, whether or not it exists, in any letter case. */
 void view_protect(struct view *view, const char *visible_path, const char *config_key);
 
+/* Makes every .git read-only, at any depth. config_key must outlive the view. */
+void view_protect_git(struct view *view, const char *config_key);
+
 /* The link-free visible path of an existing folder, to be freed; NULL on failure. */
 char *view_resolve_folder(const struct view *view, const char *path, struct err *err);
 

@@ -1,0 +1,132 @@
+#include "backends/worker/cell/mirror.h"
+
+#include "backends/worker/root.h"
+#include "base/clock.h"
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/thread.h"
+#include "sync/change.h"
+#include "sync/manifest.h"
+#include "sync/scan.h"
+#include "sync/seed.h"
+
+#include <fcntl.h>
+
+/* An account has only 128 inotify instances, which its other programs need too. */
+#define WATCH_IDLE_MS MINUTE_MS
+
+void mirror_init(struct mirror *mirror)
+{
+	*mirror = (struct mirror){ .lock = PTHREAD_MUTEX_INITIALIZER, .tree_fd = -1, .state_fd = -1 };
+	cond_init(&mirror->pushed);
+}
+
+void mirror_rest_if_idle(struct mirror *mirror)
+{
+	if (pthread_mutex_trylock(&mirror->lock) != 0)
+		return;
+	if (mirror->watcher && clock_now_ms() - mirror->used_ms > WATCH_IDLE_MS) {
+		scan_use_watcher(&mirror->replica, NULL);
+		watcher_free(mem_take(&mirror->watcher));
+	}
+	pthread_mutex_unlock(&mirror->lock);
+}
+
+int mirror_stale(struct err *err)
+{
+	err_set(err, ERR_CONFLICT, "the sandbox's mirror is out of step");
+	err->sys_errno = ESTALE;
+	return err_hint(err, "Try again. If another broker uses this sandbox, give each its own `owner`.");
+}
+
+void mirror_skip(struct mirror *mirror, const char *path, const char *reason)
+{
+	if (mirror->report.skipped_count++ >= REPORT_MAX_SKIPPED)
+		return;
+	strv_add(&mirror->report.skipped, path);
+	strv_add(&mirror->report.skipped, reason);
+}
+
+static bool ignores(void *context, const char *path, bool is_folder)
+{
+	const struct mirror *mirror = context;
+	return mirror->ignore && ignore_matches(mirror->ignore, path, is_folder);
+}
+
+static void skipped(void *mirror, const char *path, const char *reason)
+{
+	mirror_skip(mirror, path, reason);
+}
+
+static void start_replica(struct mirror *mirror)
+{
+	replica_clear(&mirror->replica);
+	replica_init(&mirror->replica, mirror->tree_fd,
+		     &(struct replica_hooks){ .context = mirror, .ignores = ignores, .skipped = skipped });
+}
+
+static int take_seeded(void *context, const struct entry *entry, struct err *err)
+{
+	(void)err;
+	struct item *item = replica_reach(context, entry->path);
+	item->now = item->base = version_of_entry(entry);
+	item->flags |= ITEM_SEEDED;
+	return 0;
+}
+
+/* Without a base nothing counts as deleted, so a manifest that cannot be read is no danger. */
+static void start_from_seed(struct mirror *mirror)
+{
+	struct err ignored;
+	struct stat status;
+	AUTO_FD int fd = confine_open(mirror->state_fd, SEED_MANIFEST, O_RDONLY, 0);
+	if (fd >= 0 && fstat(fd, &status) == 0 &&
+	    manifest_read(fd, take_seeded, &mirror->replica, &ignored) == 0)
+		mirror->replica.seeded_at = status.st_mtim;
+	else
+		start_replica(mirror);
+}
+
+static int open_first(struct mirror *mirror, const struct place *place, struct err *err)
+{
+	fd_drop(&mirror->state_fd);
+	mirror->state_fd = confine_open(place->root_fd, ROOT_STATE, O_RDONLY | O_DIRECTORY, 0);
+	if (mirror->state_fd < 0)
+		return err_sys(err, "cannot open the state of %s", place->root);
+	start_replica(mirror);
+	int found = index_load(&mirror->index, &mirror->replica, mirror->state_fd, err);
+	if (found == 0)
+		start_from_seed(mirror);
+	return found < 0 ? -1 : 0;
+}
+
+int mirror_attach(struct mirror *mirror, const struct place *place, struct err *err)
+{
+	const char *folder = place->agent_dir ? ROOT_AGENT : ROOT_WORKSPACE;
+	struct stat named, opened, mark;
+	mirror->used_ms = clock_now_ms();
+	if (!place_root_exists(place->root, place->root_fd) ||
+	    fstatat(place->root_fd, ROOT_STATE "/" ROOT_MARK, &mark, 0) < 0 ||
+	    fstatat(place->root_fd, folder, &named, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(named.st_mode))
+		return err_set(err, ERR_VANISHED, "the sandbox's root %s has vanished", place->root);
+	bool was_open = mirror->tree_fd >= 0;
+	if (was_open && fstat(mirror->tree_fd, &opened) == 0 && opened.st_ino == named.st_ino)
+		return 0;
+
+	int fd = confine_open(place->root_fd, folder, O_RDONLY | O_DIRECTORY, 0);
+	if (fd < 0)
+		return err_sys(err, "cannot open the sandbox's %s", folder);
+	fd_drop(&mirror->tree_fd);
+	mirror->tree_fd = fd;
+	if (was_open) {
+		/* Another folder has taken its place: what that lacks was not deleted from it. */
+		start_replica(mirror);
+		index_close(&mirror->index);
+		mirror->report.epoch = 0;
+		return index_save(&mirror->index, &mirror->replica, err);
+	}
+	if (open_first(mirror, place, err) == 0)
+		return 0;
+	fd_drop(&mirror->tree_fd);
+	return -1;
+}

@@ -1,0 +1,49 @@
+/* The cell's side of mirror mode: takes pushes before a request, and reports changes after it. */
+#pragma once
+
+#include "backends/worker/cell/place.h"
+#include "sync/ignore.h"
+#include "sync/index.h"
+
+#include <pthread.h>
+
+/* The lock is never held while a command runs or a report is being sent. */
+struct mirror {
+	pthread_mutex_t lock;
+	pthread_cond_t pushed;
+	int tree_fd, state_fd; /* -1 until the first turn */
+	struct replica replica;
+	struct index index;
+	struct ignore *ignore;
+	bool rules_changed;
+	struct watcher *watcher;
+	int64_t used_ms;
+	/* The next report, as far as it is known. */
+	struct report report;
+};
+
+/* One request's turn. The caller sets the first three fields and zeroes the rest. */
+struct mirror_turn {
+	struct mirror *mirror;
+	const struct place *place;
+	struct stream *stream;
+	struct turn turn;
+	struct digest base_sum;
+};
+
+void mirror_init(struct mirror *mirror);
+/* Gives back the inotify instance of a mirror that has had no turn for a while. */
+void mirror_rest_if_idle(struct mirror *mirror);
+
+/* Returns once this push and all before it are in the tree. */
+int mirror_take_push(struct mirror_turn *turn, struct err *err);
+int mirror_answer_sync(struct mirror_turn *turn, struct err *err);
+int mirror_report(struct mirror_turn *turn, struct err *err);
+
+/* For the parts of the mirror, with the lock held. */
+
+/* Opens the mirror, or checks that its folder is still the one that was opened. */
+int mirror_attach(struct mirror *mirror, const struct place *place, struct err *err);
+void mirror_skip(struct mirror *mirror, const char *path, const char *reason);
+/* The error that makes the daemon start a new epoch. */
+int mirror_stale(struct err *err);

@@ -1,0 +1,181 @@
+/* Taking the gateway's changes. One that does not fit is left undone, for the report to tell. */
+#include "backends/worker/cell/mirror.h"
+#include "base/clock.h"
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/thread.h"
+#include "sync/apply.h"
+
+#include <fcntl.h>
+
+#define ORDER_POLL_MS 50
+/* An earlier push left the daemon before this one did, so it can only be a moment away. */
+#define ORDER_POLLS 200
+
+/* A seed keeps read-only folders, and a local change in one must still get through. */
+static enum apply_result apply_with_force(struct delivery *delivery, const struct arrival *arrival,
+					  const struct sighting *seen)
+{
+	enum apply_result result = apply_arrival(delivery, arrival, seen);
+	if (result != APPLY_FAILED || errno != EACCES)
+		return result;
+	struct stat status;
+	AUTO_FREE char *parent = path_parent(arrival->path);
+	AUTO_FD int fd = confine_open(delivery->replica->root_fd, parent, O_RDONLY | O_DIRECTORY, 0);
+	if (fd >= 0 && fstat(fd, &status) == 0 && fchmod(fd, status.st_mode | S_IWUSR) == 0) {
+		result = apply_arrival(delivery, arrival, seen);
+		fchmod(fd, status.st_mode);
+	}
+	return result;
+}
+
+/* Returns whether the change now holds. */
+static bool carry_out(struct mirror *mirror, struct delivery *delivery, struct item *item,
+		      const struct arrival *arrival)
+{
+	const struct replica_hooks *hooks = &mirror->replica.hooks;
+	if (arrival->state == ARRIVAL_BROKEN)
+		mirror_skip(mirror, arrival->path, strerror(arrival->failure));
+	else if (arrival->state != ARRIVAL_READY)
+		mirror->report.flags |= REPORT_MORE;
+	if (arrival->state != ARRIVAL_READY)
+		return false;
+
+	struct sighting seen = sighting_take(&mirror->replica, arrival->path);
+	if (version_equal(&seen.version, &arrival->now))
+		return true;
+	if (!kind_syncs(seen.version.kind) ||
+	    (seen.version.kind != KIND_ABSENT &&
+	     hooks->ignores(mirror, arrival->path, seen.version.kind == KIND_FOLDER))) {
+		mirror_skip(mirror, arrival->path,
+			    "the sandbox has something ignored, special or unreadable there");
+		return false;
+	}
+	if (seen.blocked || !version_equal(&seen.version, &arrival->base))
+		return false;
+
+	enum apply_result result = apply_with_force(delivery, arrival, &seen);
+	if (result == APPLY_NOT_EMPTY && arrival->now.kind == KIND_ABSENT) {
+		/* It stays for the sake of what is in it, but must not come back by itself. */
+		replica_set_base(&mirror->replica, item, &arrival->now);
+		item->flags |= ITEM_DECLINED;
+		return true;
+	}
+	if (result == APPLY_FAILED || result == APPLY_NOT_EMPTY)
+		mirror_skip(mirror, arrival->path, strerror(errno));
+	return result == APPLY_DONE;
+}
+
+static int carry_out_batch(struct mirror *mirror, struct delivery *delivery, struct err *err)
+{
+	struct replica *replica = &mirror->replica;
+	delivery_flush(delivery);
+	for (size_t i = 0; i < delivery->count; i++) {
+		const struct arrival *arrival = &delivery->arrivals[i];
+		struct item *item = replica_reach(replica, arrival->path);
+		item_unset(item, ITEM_UNSETTLED | ITEM_DECLINED | ITEM_SEEDED);
+		bool holds = carry_out(mirror, delivery, item, arrival);
+		if (holds)
+			replica_set_base(replica, item, &arrival->now);
+		replica_mark(replica, item, ITEM_TOUCHED | (holds ? 0 : ITEM_UNSETTLED));
+	}
+	return delivery_end_batch(delivery, err);
+}
+
+static int settle(struct replica *replica, struct wire *wire, struct err *err)
+{
+	const char *path = wire_str(wire);
+	struct version version = version_get(wire);
+	enum settlement how = wire_u8(wire);
+	wire->bad = wire->bad || !path_is_plain(path);
+	if (wire_finish(wire, "settlement", err) < 0)
+		return -1;
+	struct item *item = replica_reach(replica, path);
+	if (item->flags & ITEM_UNSETTLED)
+		replica_mark(replica, item, ITEM_UNSAVED);
+	item_unset(item, ITEM_UNSETTLED | ITEM_WHOLE);
+	if (how == SETTLE_BASE)
+		replica_set_base(replica, item, &version);
+	else if (version_equal(&item->now, &version))
+		item->flags |= how == SETTLE_DECLINE ? ITEM_DECLINED : ITEM_WHOLE;
+	return 0;
+}
+
+static int take_rules(struct mirror *mirror, struct buf *encoded, struct span piece, struct err *err)
+{
+	if (encoded->len + piece.len > IGNORE_MAX_BYTES)
+		return err_set(err, ERR_LIMIT, "the ignore rules are over the limit");
+	buf_add(encoded, piece.data, piece.len);
+	if (piece.len > 0)
+		return 0;
+	struct ignore *ignore = ignore_decode(buf_span(encoded), err);
+	if (!ignore)
+		return -1;
+	ignore_free(mirror->ignore);
+	mirror->ignore = ignore;
+	mirror->rules_changed = true;
+	return 0;
+}
+
+static int take_body(struct mirror_turn *turn, struct err *err)
+{
+	struct mirror *mirror = turn->mirror;
+	AUTO_BUF struct buf rules = { 0 };
+	AUTO_DELIVERY struct delivery delivery;
+	delivery_init(&delivery, &mirror->replica, mirror->state_fd, "staging");
+	struct message message;
+	int status;
+	while ((status = stream_receive(&message, turn->stream, err)) == 0 && message.type != MSG_END) {
+		if (message.type == MSG_RULES)
+			status = take_rules(mirror, &rules, message.payload, err);
+		else if (message.type == MSG_SETTLE)
+			status = settle(&mirror->replica, &message.wire, err);
+		else if (message.type == MSG_SYNC_CHANGE)
+			status = delivery_receive(&delivery, turn->stream, &message, err);
+		else
+			status = stream_unexpected(&message, err);
+		if (status < 0 ||
+		    (delivery.count == DELIVERY_BATCH && carry_out_batch(mirror, &delivery, err) < 0))
+			return -1;
+	}
+	if (status < 0)
+		return -1;
+	wire_raw(&message.wire, turn->base_sum.bytes, DIGEST_BYTES);
+	return carry_out_batch(mirror, &delivery, err);
+}
+
+static int await_earlier_pushes(struct mirror_turn *turn, struct err *err)
+{
+	struct mirror *mirror = turn->mirror;
+	uint64_t needed = turn->turn.sequence - (turn->turn.flags & TURN_PUSH ? 1 : 0);
+	for (int polls = 0; mirror->report.epoch == turn->turn.epoch && polls < ORDER_POLLS; polls++) {
+		if (mirror->report.sequence >= needed)
+			return 0;
+		polls -= cond_wait_until(&mirror->pushed, &mirror->lock, clock_now_ms() + ORDER_POLL_MS);
+	}
+	return mirror_stale(err);
+}
+
+int mirror_take_push(struct mirror_turn *turn, struct err *err)
+{
+	struct mirror *mirror = turn->mirror;
+	struct message message;
+	if (stream_expect(&message, turn->stream, MSG_TURN, err) < 0)
+		return -1;
+	turn_get(&turn->turn, &message.wire);
+	LOCK_SCOPE(&mirror->lock);
+	if (wire_finish(&message.wire, "turn", err) < 0 || mirror_attach(mirror, turn->place, err) < 0 ||
+	    (!(turn->turn.flags & TURN_VERIFY) && await_earlier_pushes(turn, err) < 0))
+		return -1;
+	if (!(turn->turn.flags & TURN_PUSH))
+		return 0;
+
+	struct err ignored;
+	int status = take_body(turn, err);
+	index_save(&mirror->index, &mirror->replica, &ignored);
+	mirror->report.epoch = status == 0 ? turn->turn.epoch : 0;
+	mirror->report.sequence = turn->turn.sequence;
+	pthread_cond_broadcast(&mirror->pushed);
+	return status;
+}

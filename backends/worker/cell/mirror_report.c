@@ -1,0 +1,120 @@
+/* Telling the gateway what has changed in the sandbox. */
+#include "backends/worker/cell/mirror.h"
+#include "base/fd.h"
+#include "base/thread.h"
+#include "sync/scan.h"
+#include "sync/transfer.h"
+
+#include <fcntl.h>
+
+static int send_base(struct stream *stream, const struct replica *replica, struct err *err)
+{
+	AUTO_BUF struct buf run = { 0 }, path = { 0 };
+	for (const struct item *item = replica->root; item;) {
+		item = replica_next(item, replica->root);
+		if (item && item->base.kind != KIND_ABSENT) {
+			wire_put_str(&run, item_path(&path, item));
+			version_put(&run, &item->base);
+		}
+		if (item && run.len < STREAM_CHUNK)
+			continue;
+		if (stream_send(stream, MSG_DATA, buf_span(&run), err) < 0)
+			return -1;
+		buf_truncate(&run, 0);
+	}
+	return stream_send(stream, MSG_END, NO_PAYLOAD, err);
+}
+
+int mirror_answer_sync(struct mirror_turn *turn, struct err *err)
+{
+	const struct replica *replica = &turn->mirror->replica;
+	char differs = false;
+	LOCK_SCOPE(&turn->mirror->lock);
+	if (turn->turn.flags & TURN_VERIFY) {
+		struct digest sum = replica_base_sum(replica);
+		differs = (char)!digest_equal(&sum, &turn->base_sum);
+	}
+	if (stream_send(turn->stream, MSG_DONE, (struct span){ &differs, 1 }, err) < 0)
+		return -1;
+	return differs ? send_base(turn->stream, replica, err) : 0;
+}
+
+static bool over_limit(const struct report *report, const struct turn *turn)
+{
+	return report->files > turn->max_files || report->bytes > turn->max_bytes;
+}
+
+static void plan(struct changes *changes, struct mirror *mirror, const struct turn *turn)
+{
+	struct report *report = &mirror->report;
+	/* New rules go first, lest a whole node_modules be sent beside the line that ignores it. */
+	if (!(turn->flags & TURN_EVERYTHING))
+		changes_plan(changes, &mirror->replica, PLAN_RULE_FILES);
+	if (changes->count > 0) {
+		report->flags |= REPORT_MORE;
+	} else {
+		changes_estimate(&report->files, &report->bytes, &mirror->replica);
+		if (!over_limit(report, turn))
+			changes_plan(changes, &mirror->replica, PLAN_UNSETTLED);
+	}
+	if (changes->count > 0)
+		report->files = report->bytes = 0;
+	for (size_t i = 0; i < changes->count; i++) {
+		report->files++;
+		report->bytes += changes->items[i].size;
+	}
+	if (over_limit(report, turn)) {
+		report->flags = REPORT_OVER_LIMIT;
+		changes_clear(changes);
+	}
+}
+
+static int prepare(struct buf *head, struct changes *changes, int *tree_fd, struct mirror_turn *turn,
+		   struct err *err)
+{
+	struct mirror *mirror = turn->mirror;
+	struct report *report = &mirror->report;
+	LOCK_SCOPE(&mirror->lock);
+	if (!mirror->watcher)
+		mirror->watcher = watcher_new();
+	scan_use_watcher(&mirror->replica, mirror->watcher);
+	/* Checked after the scan: a root that is being removed must not pass for deleted files. */
+	if (scan_refresh(&mirror->replica, mirror->rules_changed || (turn->turn.flags & TURN_THOROUGH),
+			 err) < 0 ||
+	    mirror_attach(mirror, turn->place, err) < 0)
+		return -1;
+	mirror->rules_changed = false;
+	if (report->epoch == turn->turn.epoch)
+		plan(changes, mirror, &turn->turn);
+
+	if (changes->count > 0 && (*tree_fd = fcntl(mirror->tree_fd, F_DUPFD_CLOEXEC, 0)) < 0)
+		return err_sys(err, "cannot read the changes");
+
+	struct err ignored;
+	index_save(&mirror->index, &mirror->replica, &ignored);
+	report->serial++;
+	report_put(head, report);
+	strv_clear(&report->skipped);
+	report->flags = 0;
+	report->files = report->bytes = report->skipped_count = 0;
+	return 0;
+}
+
+int mirror_report(struct mirror_turn *turn, struct err *err)
+{
+	if (turn->turn.flags & TURN_VERIFY)
+		return 0;
+	AUTO_BUF struct buf head = { 0 };
+	AUTO_CHANGES struct changes changes = { 0 };
+	AUTO_FD int tree_fd = -1;
+	if (prepare(&head, &changes, &tree_fd, turn, err) < 0 ||
+	    stream_send(turn->stream, MSG_REPORT, buf_span(&head), err) < 0)
+		return -1;
+	AUTO_SENDER struct sender sender = { .stream = turn->stream,
+					     .root_fd = tree_fd,
+					     .names_only = turn->turn.flags & TURN_NAMES_ONLY };
+	for (size_t i = 0; i < changes.count; i++)
+		if (transfer_send(&sender, &changes.items[i], err) < 0)
+			return -1;
+	return stream_send(turn->stream, MSG_END, NO_PAYLOAD, err);
+}

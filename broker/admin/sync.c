@@ -1,0 +1,50 @@
+#include "broker/admin/admin.h"
+#include "broker/bridge/bridge.h"
+#include "broker/mirror/visit.h"
+#include "broker/params.h"
+#include "broker/scope.h"
+
+static int check_mirrored(struct call *call, struct err *err)
+{
+	AUTO_RECORD struct record wanted = { 0 };
+	if (call_resolve(call, err) < 0 || settings_check_call(call->settings, err) < 0 ||
+	    settings_check_workspace(call->settings, err) < 0 ||
+	    scope_describe(&wanted, call->settings, call->broker->registry, err) < 0)
+		return -1;
+	if (record_is_mirrored(&wanted))
+		return 0;
+	err_set(err, ERR_UNSUPPORTED, "there is nothing to sync: the workspace mode is %s",
+		wanted.workspace_mode);
+	err_hint(err, "Syncing is for a sandbox on another host with workspaceMode mirror.");
+	return settings_blame(call->settings, "workspaceMode", err);
+}
+
+static int sync_now(struct call *call, bool dry_run, struct err *err)
+{
+	struct passage *passage = check_mirrored(call, err) < 0 ? NULL : bridge_reach(call, err);
+	if (!passage)
+		return -1;
+	if (dry_run)
+		return visit_plan(passage->visit, err);
+	if (visit_sync(passage->visit, true, err) == 0)
+		return 0;
+	if (err->kind == ERR_VANISHED)
+		return -1;
+	outcome_fail(&passage->visit->outcome, err);
+	return 0;
+}
+
+int admin_sync(struct call *call, struct err *err)
+{
+	const json_t *undo = param_get(call->params, "undo");
+	bool dry_run = false, list = false, undoes = undo && !json_is_false(undo);
+	bool releases = param_get(call->params, "release");
+	if (param_bool(&dry_run, call->params, "dryRun", err) < 0 ||
+	    param_bool(&list, call->params, "list", err) < 0)
+		return -1;
+	if (dry_run + list + undoes + releases > 1)
+		return err_set(err, ERR_INVALID, "sync takes only one of dryRun, list, undo and release");
+	if (list || undoes)
+		return (list ? admin_sync_list : admin_sync_undo)(call, err);
+	return releases ? admin_sync_release(call, err) : sync_now(call, dry_run, err);
+}

@@ -1,0 +1,41 @@
+#include "broker/bridge/passage.h"
+
+#include "base/text.h"
+
+bool record_is_mirrored(const struct record *record)
+{
+	return text_equal(record->workspace_mode, workspace_mode_name(WORKSPACE_MIRROR));
+}
+
+struct stream *passage_open(const struct passage *passage)
+{
+	const struct record *record = &passage->record;
+	bool in_place = text_equal(record->workspace_mode, RECORD_IN_PLACE);
+	bool read_only = text_equal(record->access, workspace_access_name(ACCESS_RO));
+	bool writable = text_equal(record->access, workspace_access_name(ACCESS_RW));
+	bool has_copy = read_only || writable;
+	struct cell_settings settings = {
+		.workspace_dir = in_place && writable ? record->workspace : "",
+		.agent_dir = in_place && read_only ? record->workspace : "",
+		.gateway_workspace = has_copy ? passage->workspace : "",
+		.gateway_workspace_real = has_copy ? passage->workspace_real : "",
+		.read_only = read_only,
+		.mirrored = record_is_mirrored(record),
+		.protected_paths = passage->protected_paths,
+	};
+	AUTO_BUF struct buf payload = { 0 };
+	cell_settings_put(&payload, &settings);
+
+	struct err seen_later;
+	struct stream *stream = link_open_cell(passage->link, record->remote_root, record->owner);
+	stream_send(stream, MSG_SETTINGS, buf_span(&payload), &seen_later);
+	return stream;
+}
+
+void passage_clear(struct passage *passage)
+{
+	link_unref(passage->link);
+	record_clear(&passage->record);
+	strv_clear(&passage->protected_paths);
+	*passage = (struct passage){ 0 };
+}

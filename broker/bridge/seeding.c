@@ -1,0 +1,132 @@
+#include "broker/bridge/seeding.h"
+
+#include "base/fd.h"
+#include "broker/bridge/passage.h"
+#include "broker/mirror/mirror.h"
+#include "sync/change.h"
+#include "sync/seed.h"
+#include "sync/sighting.h"
+
+#define PATHS_NAMED 5
+
+struct seeding {
+	struct call *call;
+	struct mirror_options options;
+	struct rules *rules;
+	struct replica replica;
+	uint64_t files, bytes;
+	size_t skipped, ignored_files, ignored_folders;
+	struct buf ignored_names;
+};
+
+static void seeding_clear(struct seeding *seeding)
+{
+	mirror_options_clear(&seeding->options);
+	rules_free(seeding->rules);
+	replica_clear(&seeding->replica);
+	buf_clear(&seeding->ignored_names);
+}
+
+static void show_progress(void *context, uint64_t files, uint64_t bytes)
+{
+	struct seeding *seeding = context;
+	seeding->files = files;
+	seeding->bytes = bytes;
+	call_progress(seeding->call, "seed", files, bytes, false);
+}
+
+static void note_skipped(void *context, const char *path, const char *reason)
+{
+	struct seeding *seeding = context;
+	if (seeding->skipped++ < PATHS_NAMED)
+		call_notice(seeding->call, "the seed left out %s: %s", path, reason);
+}
+
+static int refresh_rules(struct seeding *seeding, struct err *err)
+{
+	AUTO_STRV struct strv warnings = { 0 };
+	int status = rules_refresh(&warnings, seeding->rules, &seeding->options.rules, err);
+	for (size_t i = 0; i < warnings.count; i++)
+		call_notice(seeding->call, "%s", warnings.items[i]);
+	return status;
+}
+
+/* Another sandbox may just have changed the folder's rules; if so, its holds are there by now. */
+static int enter(struct seeding *seeding, const char *folder, struct err *err)
+{
+	int changed = rules_enter(seeding->rules, folder, err);
+	return changed > 0 ? refresh_rules(seeding, err) : changed;
+}
+
+static bool admits(void *context, const char *path, bool is_folder)
+{
+	struct seeding *seeding = context;
+	struct err err;
+	if (rules_ignore(seeding->rules, path, is_folder)) {
+		if (seeding->ignored_files + seeding->ignored_folders < PATHS_NAMED)
+			buf_printf(&seeding->ignored_names, "%s%s%s", seeding->ignored_names.len ? ", " : "",
+				   path, is_folder ? "/" : "");
+		++*(is_folder ? &seeding->ignored_folders : &seeding->ignored_files);
+		return false;
+	}
+	if (!is_folder || enter(seeding, path, &err) >= 0)
+		return true;
+	note_skipped(seeding, path, err.msg);
+	return false;
+}
+
+static void note_sent(void *context, const struct entry *entry, const struct stat *status)
+{
+	struct item *item = replica_reach(&((struct seeding *)context)->replica, entry->path);
+	item->now = item->base = version_of_entry(entry);
+	item->stamp = entry->kind == ENTRY_FOLDER ? 0 : stamp_if_settled(status);
+}
+
+static void report(const struct seeding *seeding)
+{
+	size_t files = seeding->ignored_files, folders = seeding->ignored_folders;
+	call_progress(seeding->call, "seed", seeding->files, seeding->bytes, true);
+	if (seeding->skipped > PATHS_NAMED)
+		call_notice(seeding->call, "the seed left out %zu more", seeding->skipped - PATHS_NAMED);
+	if (files + folders > 0)
+		call_notice(seeding->call,
+			    "the seed left out %zu ignored file%s and %zu ignored folder%s (%s%s); "
+			    "`sandbox explain --path PATH` names the rule",
+			    files, files == 1 ? "" : "s", folders, folders == 1 ? "" : "s",
+			    seeding->ignored_names.data, files + folders > PATHS_NAMED ? ", ..." : "");
+}
+
+static int store_mirror(struct seeding *seeding, const char *sandbox, struct err *err)
+{
+	AUTO_BUF struct buf stored = { 0 };
+	AUTO_FD int dir_fd = mirror_open_dir(seeding->call->broker, sandbox, err);
+	struct index index = { .dir_fd = dir_fd, .fd = -1 };
+	if (dir_fd < 0 || mirror_options_store(&stored, &seeding->options, dir_fd, err) < 0)
+		return -1;
+	int status = index_save(&index, &seeding->replica, err);
+	index_close(&index);
+	return status;
+}
+
+int seeding_send(struct call *call, const struct record *record, const struct workspace *workspace,
+		 struct err *err)
+{
+	bool mirrored = record_is_mirrored(record);
+	__attribute__((cleanup(seeding_clear))) struct seeding seeding = {
+		.call = call,
+		.rules = rules_new(workspace->root_fd, workspace->path, workspace->store_fd),
+	};
+	replica_init(&seeding.replica, workspace->root_fd, &(struct replica_hooks){ 0 });
+	if (mirror_options_from_settings(&seeding.options, call, record->name, err) < 0 ||
+	    refresh_rules(&seeding, err) < 0 || enter(&seeding, "", err) < 0)
+		return -1;
+
+	struct seed_hooks hooks = { .context = &seeding,
+				    .filter = admits,
+				    .sent = mirrored ? note_sent : NULL,
+				    .progress = show_progress,
+				    .skipped = note_skipped };
+	int status = seed_send(call->stream, workspace->root_fd, &hooks, err);
+	report(&seeding);
+	return status == 0 && mirrored ? store_mirror(&seeding, record->name, err) : status;
+}

@@ -1,0 +1,111 @@
+#include "broker/mirror/judge.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "sync/scan.h"
+
+#define LEADS_OUT "it is a symlink that may lead out of the workspace"
+
+static bool has_withheld_name(const char *path)
+{
+	AUTO_FREE char *copy = xstrdup(path);
+	for (char *rest = copy, *name; (name = strsep(&rest, "/"));)
+		if (entry_name_is_withheld(name))
+			return true;
+	return false;
+}
+
+/* A ".." after a name could climb from wherever another link has led, so only leading ones pass. */
+static bool climbs_out(const char *path, const char *target)
+{
+	size_t depth = 0;
+	for (const char *slash = path; (slash = strchr(slash, '/')); slash++)
+		depth++;
+	AUTO_FREE char *copy = xstrdup(target);
+	for (char *rest = copy, *name; (name = strsep(&rest, "/"));) {
+		if (text_equal(name, "..")) {
+			if (depth-- == 0)
+				return true;
+		} else if (*name && !text_equal(name, ".")) {
+			depth = 0;
+		}
+	}
+	return *target == '/';
+}
+
+/* The workspace's own links may lead out, and the new one through them. */
+static bool resolves_outside(const char *workspace, const char *destination)
+{
+	for (AUTO_FREE char *path = path_join(workspace, destination);;) {
+		AUTO_FREE char *real = realpath(path, NULL);
+		if (real)
+			return !path_below(real, workspace);
+		if (!path_below(path, workspace))
+			return true;
+		AUTO_FREE char *longer = path;
+		path = path_parent(longer);
+	}
+}
+
+static const char *link_objection(const struct mirror *mirror, const struct arrival *arrival)
+{
+	if (climbs_out(arrival->path, arrival->target))
+		return LEADS_OUT;
+	AUTO_FREE char *folder = path_parent(arrival->path);
+	AUTO_FREE char *joined = path_join(folder, arrival->target);
+	AUTO_FREE char *destination = path_normalize(joined);
+	if (has_withheld_name(destination))
+		return "it is a symlink into .git";
+	return resolves_outside(mirror->workspace.path, destination) ? LEADS_OUT : NULL;
+}
+
+static const char *objection(const struct mirror *mirror, const struct arrival *arrival)
+{
+	bool is_folder = arrival->now.kind == KIND_FOLDER ||
+			 (arrival->now.kind == KIND_ABSENT && arrival->base.kind == KIND_FOLDER);
+	const char *forbidden = rules_forbid(mirror->rules, arrival->path, is_folder);
+	return forbidden || !arrival->target ? forbidden : link_objection(mirror, arrival);
+}
+
+static bool is_ignored(struct mirror *mirror, const struct arrival *arrival, enum version_kind kind)
+{
+	return kind != KIND_ABSENT && rules_ignore(mirror->rules, arrival->path, kind == KIND_FOLDER);
+}
+
+static const char *conflict_reason(const struct arrival *arrival, const struct sighting *seen)
+{
+	if (arrival->now.kind == KIND_ABSENT)
+		return "deleted in the sandbox and changed here";
+	if (seen->blocked)
+		return "a folder above it is a file or symlink here";
+	return seen->version.kind == KIND_ABSENT ? "changed in the sandbox and deleted here" :
+						   "changed both here and in the sandbox";
+}
+
+struct judgement judge_arrival(struct mirror *mirror, const struct arrival *arrival)
+{
+	if (version_equal(&arrival->now, &arrival->base))
+		return (struct judgement){ .verdict = VERDICT_AGREED };
+	if (has_withheld_name(arrival->path))
+		return (struct judgement){ .verdict = VERDICT_DECLINE, .reason = SCAN_REASON_GIT };
+
+	struct sighting seen = sighting_take(&mirror->replica, arrival->path);
+	if (is_ignored(mirror, arrival, arrival->now.kind) ||
+	    is_ignored(mirror, arrival, seen.version.kind)) {
+		const char *forbidden = objection(mirror, arrival);
+		return (struct judgement){ VERDICT_DECLINE, forbidden ? forbidden : "it is ignored here",
+					   seen };
+	}
+	if (version_equal(&seen.version, &arrival->now))
+		return (struct judgement){ VERDICT_AGREED, NULL, seen };
+	if (seen.version.kind == KIND_UNREADABLE)
+		return (struct judgement){ VERDICT_LATER, "it cannot be read here", seen };
+	if (!version_equal(&seen.version, &arrival->base))
+		return (struct judgement){ VERDICT_CONFLICT, conflict_reason(arrival, &seen), seen };
+	const char *reason = objection(mirror, arrival);
+	if (reason)
+		return (struct judgement){ VERDICT_DECLINE, reason, seen };
+	if (seen.blocked)
+		return (struct judgement){ VERDICT_CONFLICT, conflict_reason(arrival, &seen), seen };
+	return (struct judgement){ VERDICT_APPLY, NULL, seen };
+}

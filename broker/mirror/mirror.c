@@ -1,0 +1,219 @@
+#include "broker/mirror/mirror.h"
+
+#include "base/clock.h"
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "sync/scan.h"
+
+#define MIRRORS_FOLDER "mirrors"
+#define MIRROR_IDLE_MS (30 * MINUTE_MS)
+
+struct mirrors {
+	pthread_mutex_t lock;
+	LIST_HEAD(, mirror) list;
+	struct watcher *watcher; /* one inotify instance for all */
+};
+
+struct mirrors *mirrors_new(void)
+{
+	struct mirrors *table = xcalloc(1, sizeof(*table));
+	pthread_mutex_init(&table->lock, NULL);
+	return table;
+}
+
+static void detach(struct mirror *mirror)
+{
+	if (mirror->rules)
+		index_close(&mirror->index);
+	replica_clear(&mirror->replica);
+	rules_free(mem_take(&mirror->rules));
+	workspace_close(&mirror->workspace);
+	buf_clear(&mirror->verdicts);
+	mirror->peer = 0;
+}
+
+static void free_unused(struct mirrors *table, int64_t used_before_ms)
+{
+	LOCK_SCOPE(&table->lock);
+	for (struct mirror *mirror = LIST_FIRST(&table->list), *next; mirror; mirror = next) {
+		next = LIST_NEXT(mirror, siblings);
+		if (mirror->users > 0 || mirror->used_ms >= used_before_ms)
+			continue;
+		LIST_REMOVE(mirror, siblings);
+		detach(mirror);
+		fd_drop(&mirror->dir_fd);
+		buf_clear(&mirror->stored_options);
+		free(mirror->name);
+		free(mirror);
+	}
+}
+
+void mirrors_tidy(struct mirrors *table)
+{
+	free_unused(table, clock_now_ms() - MIRROR_IDLE_MS);
+}
+
+void mirrors_free(struct mirrors *table)
+{
+	free_unused(table, NO_DEADLINE);
+	watcher_free(table->watcher);
+	free(table);
+}
+
+int mirror_open_dir(const struct broker *broker, const char *sandbox, struct err *err)
+{
+	AUTO_FREE char *path = xasprintf("%s/" MIRRORS_FOLDER "/%s", broker->state_dir, sandbox);
+	return dir_open_private(path, err);
+}
+
+static struct mirror *find(const struct mirrors *table, const char *name)
+{
+	struct mirror *mirror;
+	LIST_FOREACH(mirror, &table->list, siblings)
+		if (text_equal(mirror->name, name))
+			break;
+	return mirror;
+}
+
+struct mirror *mirror_get(const struct broker *broker, const char *sandbox, struct err *err)
+{
+	struct mirrors *table = broker->mirrors;
+	LOCK_SCOPE(&table->lock);
+	struct mirror *mirror = find(table, sandbox);
+	if (!mirror) {
+		int dir_fd = mirror_open_dir(broker, sandbox, err);
+		if (dir_fd < 0)
+			return NULL;
+		mirror = xmalloc(sizeof(*mirror));
+		*mirror = (struct mirror){ .table = table,
+					   .name = xstrdup(sandbox),
+					   .lock = PTHREAD_MUTEX_INITIALIZER,
+					   .dir_fd = dir_fd,
+					   .workspace = WORKSPACE_CLOSED };
+		LIST_INSERT_HEAD(&table->list, mirror, siblings);
+	}
+	mirror->users++;
+	return mirror;
+}
+
+void mirror_release(struct mirror *mirror)
+{
+	if (!mirror)
+		return;
+	LOCK_SCOPE(&mirror->table->lock);
+	mirror->users--;
+	mirror->used_ms = clock_now_ms();
+}
+
+int mirror_forget(const struct broker *broker, const char *sandbox, struct err *err)
+{
+	pthread_mutex_lock(&broker->mirrors->lock);
+	struct mirror *mirror = find(broker->mirrors, sandbox);
+	if (mirror) {
+		/* Calls may still hold it, but none finds it again. */
+		free(mem_take(&mirror->name));
+		mirror->users++;
+	}
+	pthread_mutex_unlock(&broker->mirrors->lock);
+	if (mirror) {
+		pthread_mutex_lock(&mirror->lock);
+		detach(mirror);
+		fd_drop(&mirror->dir_fd);
+		pthread_mutex_unlock(&mirror->lock);
+		mirror_release(mirror);
+	}
+	AUTO_FREE char *path = xasprintf(MIRRORS_FOLDER "/%s", sandbox);
+	return dir_remove_tree(broker->state_fd, path, err);
+}
+
+static bool ignores(void *mirror, const char *path, bool is_folder)
+{
+	return rules_ignore(((struct mirror *)mirror)->rules, path, is_folder);
+}
+
+static int enter(void *mirror, const char *folder, struct err *err)
+{
+	return rules_enter(((struct mirror *)mirror)->rules, folder, err);
+}
+
+static void skipped(void *context, const char *path, const char *reason)
+{
+	const struct mirror *mirror = context;
+	if (!text_equal(reason, SCAN_REASON_GIT))
+		remarks_add(&mirror->reporting_to->skipped, path, reason);
+}
+
+static bool is_attached(const struct mirror *mirror, const char *path)
+{
+	struct stat named, opened;
+	return mirror->rules && text_equal(mirror->workspace.path, path) && stat(path, &named) == 0 &&
+	       fstat(mirror->workspace.root_fd, &opened) == 0 && named.st_dev == opened.st_dev &&
+	       named.st_ino == opened.st_ino;
+}
+
+static void use_watcher(struct mirror *mirror)
+{
+	LOCK_SCOPE(&mirror->table->lock);
+	if (!mirror->table->watcher)
+		mirror->table->watcher = watcher_new();
+	scan_use_watcher(&mirror->replica, mirror->table->watcher);
+}
+
+int mirror_attach(struct mirror *mirror, const struct broker *broker,
+		  const struct mirror_options *options, struct err *err)
+{
+	if (mirror->dir_fd < 0)
+		return err_set(err, ERR_LINK, "the sandbox was removed during the call");
+	/* On a full disk a command must still run, as it may be the one that frees some space. */
+	mirror_options_store(&mirror->stored_options, options, mirror->dir_fd, err);
+	if (!is_attached(mirror, options->path)) {
+		struct workspace *workspace = &mirror->workspace;
+		detach(mirror);
+		if (workspace_open(workspace, broker, options->path, err) < 0)
+			return -1;
+		replica_init(&mirror->replica, workspace->root_fd,
+			     &(struct replica_hooks){ mirror, ignores, enter, skipped });
+		if (index_load(&mirror->index, &mirror->replica, mirror->dir_fd, err) < 0)
+			return -1;
+		mirror->rules = rules_new(workspace->root_fd, workspace->path, workspace->store_fd);
+	}
+	use_watcher(mirror);
+	return 0;
+}
+
+void mirror_settle(struct mirror *mirror, struct item *item, const struct version *base)
+{
+	replica_set_base(&mirror->replica, item, base);
+	replica_mark(&mirror->replica, item, ITEM_UNSETTLED | ITEM_UNSAVED);
+	mirror->unsettled = true;
+}
+
+/* Each side keeps its own copy of a path that has become ignored, whatever the other does. */
+static void forget_ignored(struct mirror *mirror)
+{
+	AUTO_BUF struct buf path = { 0 };
+	for (size_t i = 0; i < mirror->replica.active_count; i++) {
+		struct item *item = mirror->replica.active[i];
+		if (item->base.kind != KIND_ABSENT &&
+		    (item->now.kind == KIND_IGNORED ||
+		     (item->now.kind == KIND_ABSENT &&
+		      ignores(mirror, item_path(&path, item), item->base.kind == KIND_FOLDER))))
+			mirror_settle(mirror, item, &(struct version){ 0 });
+	}
+}
+
+int mirror_refresh(struct mirror *mirror, struct call *call, const struct mirror_options *options,
+		   bool thorough, struct err *err)
+{
+	AUTO_STRV struct strv warnings = { 0 };
+	int changed = rules_refresh(&warnings, mirror->rules, &options->rules, err);
+	for (size_t i = 0; i < warnings.count; i++)
+		call_notice(call, "%s", warnings.items[i]);
+	mirror->replica.needs_scan |= changed != 0;
+	if (changed < 0 || scan_refresh(&mirror->replica, thorough, err) < 0)
+		return -1;
+	forget_ignored(mirror);
+	return 0;
+}

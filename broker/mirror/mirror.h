@@ -1,0 +1,62 @@
+/* The gateway's side of one mirrored sandbox, kept in memory while it is in use. */
+#pragma once
+
+#include "broker/mirror/options.h"
+#include "broker/mirror/outcome.h"
+#include "sync/index.h"
+
+#include <sys/queue.h>
+
+struct mirror {
+	/* Under the table's lock. */
+	LIST_ENTRY(mirror) siblings;
+	struct mirrors *table;
+	char *name;
+	size_t users;
+	int64_t used_ms;
+
+	/* Held during a push or a pull, never while a command runs. Taken before the workspace's. */
+	pthread_mutex_t lock;
+	int dir_fd; /* its folder in the state; -1 once the sandbox has been removed */
+	struct buf stored_options;
+	/* These are valid from the first mirror_refresh() that gets as far. */
+	struct workspace workspace;
+	struct rules *rules;
+	struct replica replica;
+	struct index index;
+	struct outcome *reporting_to;
+
+	/* The channel on which the cell is known to be in step, or 0. */
+	uint64_t peer;
+	uint64_t epoch, sequence;
+	struct digest rules_sent;
+	/* The newest report that has been dealt with in full. */
+	uint64_t serial;
+	/* The cell has yet to hear of a base or of `verdicts`, a run of "bytes" for MSG_SETTLE. */
+	bool unsettled;
+	struct buf verdicts;
+};
+
+struct mirrors *mirrors_new(void);
+void mirrors_free(struct mirrors *table);
+/* Frees the mirrors that have long been unused. */
+void mirrors_tidy(struct mirrors *table);
+
+struct mirror *mirror_get(const struct broker *broker, const char *sandbox, struct err *err);
+/* NULL is allowed. */
+void mirror_release(struct mirror *mirror);
+/* Drops a sandbox's index. Its workspace, and the history and conflicts of that, stay. */
+int mirror_forget(const struct broker *broker, const char *sandbox, struct err *err);
+/* Opens, and makes if need be, the mirror's folder in the state. */
+int mirror_open_dir(const struct broker *broker, const char *sandbox, struct err *err);
+
+/* The rest need the mirror's lock. */
+
+/* Opens the local folder, or checks that the path still leads to the one that is open. */
+int mirror_attach(struct mirror *mirror, const struct broker *broker,
+		  const struct mirror_options *options, struct err *err);
+/* Brings the rules and the replica up to date. Needs the workspace's lock too. */
+int mirror_refresh(struct mirror *mirror, struct call *call, const struct mirror_options *options,
+		   bool thorough, struct err *err);
+/* Sets a base, and has the cell told with the next push. */
+void mirror_settle(struct mirror *mirror, struct item *item, const struct version *base);

@@ -1,0 +1,274 @@
+#include "broker/mirror/pull.h"
+
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "broker/mirror/judge.h"
+#include "sync/gateway/conflicts.h"
+#include "sync/gateway/history.h"
+
+#define HOLDS_NAMED 3
+
+struct pull {
+	struct visit *visit;
+	struct mirror *mirror;
+	struct delivery delivery;
+	bool again;
+};
+
+static void fail(struct pull *pull, const struct arrival *arrival, struct err *err)
+{
+	err_wrap(err, "cannot bring back %s", arrival->path);
+	outcome_fail(&pull->visit->outcome, err);
+}
+
+static void fail_with(struct pull *pull, const struct arrival *arrival, int number)
+{
+	struct err err;
+	errno = number;
+	err_sys(&err, "cannot bring back %s", arrival->path);
+	outcome_fail(&pull->visit->outcome, &err);
+}
+
+static void answer(struct pull *pull, const struct arrival *arrival, enum settlement how)
+{
+	AUTO_BUF struct buf message = { 0 };
+	wire_put_str(&message, arrival->path);
+	version_put(&message, &arrival->now);
+	wire_put_u8(&message, (uint8_t)how);
+	wire_put_bytes(&pull->mirror->verdicts, buf_span(&message));
+	pull->mirror->unsettled = true;
+}
+
+static void settle(struct pull *pull, const struct arrival *arrival)
+{
+	struct item *item = replica_reach(&pull->mirror->replica, arrival->path);
+	mirror_settle(pull->mirror, item, &arrival->now);
+}
+
+/* Whether the content is at hand. If not, it is asked for again. */
+static bool is_usable(struct pull *pull, const struct arrival *arrival)
+{
+	if (arrival->state == ARRIVAL_BROKEN) {
+		fail_with(pull, arrival, arrival->failure);
+	} else if (arrival->state != ARRIVAL_READY) {
+		answer(pull, arrival, SETTLE_RESEND);
+		pull->again = true;
+	}
+	return arrival->state == ARRIVAL_READY;
+}
+
+/* With the sandbox's version as the base, the local one is a change that the next push carries. */
+static void keep_conflict(struct pull *pull, const struct arrival *arrival, const char *reason)
+{
+	struct err err;
+	if (!is_usable(pull, arrival))
+		return;
+	if (conflicts_keep(pull->mirror->workspace.store_fd, pull->visit->passage->record.name,
+			   arrival->path, &arrival->now, pull->delivery.staging_fd, arrival->staged,
+			   &err) < 0) {
+		fail(pull, arrival, &err);
+		return;
+	}
+	remarks_add(&pull->visit->outcome.conflicts, arrival->path, reason);
+	settle(pull, arrival);
+}
+
+static void apply(struct pull *pull, const struct arrival *arrival, const struct sighting *seen)
+{
+	struct outcome *outcome = &pull->visit->outcome;
+	bool deletes = arrival->now.kind == KIND_ABSENT;
+	if (!is_usable(pull, arrival))
+		return;
+	enum apply_result result = seen->version.kind == KIND_ABSENT || arrival->is_kept ?
+					   apply_arrival(&pull->delivery, arrival, seen) :
+					   APPLY_OVERTAKEN;
+	if (result == APPLY_FAILED) {
+		fail_with(pull, arrival, errno);
+	} else if (result == APPLY_OVERTAKEN) {
+		pull->again = true;
+	} else if (result == APPLY_NOT_EMPTY && !deletes) {
+		keep_conflict(pull, arrival, "the folder here holds files that the sandbox lacks");
+	} else {
+		*(deletes ? &outcome->deleted : &outcome->pulled) += result == APPLY_DONE;
+		settle(pull, arrival);
+	}
+}
+
+static void decide(struct pull *pull, const struct arrival *arrival)
+{
+	struct replica *replica = &pull->mirror->replica;
+	struct judgement judgement = judge_arrival(pull->mirror, arrival);
+	struct item *item = replica_reach(replica, arrival->path);
+	replica_set_base(replica, item, &arrival->base);
+	/* The cell repeats the base when a push did not hold, perhaps for a shortcut. */
+	if (version_equal(&arrival->now, &arrival->base))
+		item->flags |= ITEM_WHOLE;
+
+	if (judgement.verdict == VERDICT_AGREED) {
+		settle(pull, arrival);
+	} else if (pull->visit->options.one_way) {
+		remarks_add(&pull->visit->outcome.skipped, arrival->path, "workspaceAccess is ro");
+		settle(pull, arrival);
+	} else if (judgement.verdict == VERDICT_APPLY) {
+		apply(pull, arrival, &judgement.seen);
+	} else if (judgement.verdict == VERDICT_CONFLICT) {
+		keep_conflict(pull, arrival, judgement.reason);
+	} else {
+		remarks_add(&pull->visit->outcome.skipped, arrival->path, judgement.reason);
+		if (judgement.verdict == VERDICT_DECLINE)
+			answer(pull, arrival, SETTLE_DECLINE);
+	}
+}
+
+static void keep_replaced(struct pull *pull, struct arrival *arrival)
+{
+	struct visit *visit = pull->visit;
+	if (visit->options.one_way || arrival->base.kind == KIND_ABSENT ||
+	    arrival->state != ARRIVAL_READY ||
+	    judge_arrival(pull->mirror, arrival).verdict != VERDICT_APPLY)
+		return;
+	if (!visit->history)
+		visit->history = history_begin(pull->mirror->workspace.store_fd,
+					       visit->passage->record.name, visit->call->method);
+	struct err err;
+	AUTO_FD int parent_fd = confine_open_parent(pull->mirror->workspace.root_fd, arrival->path);
+	if (parent_fd < 0)
+		return;
+	arrival->is_kept = history_keep(visit->history, arrival->path, parent_fd,
+					path_leaf(arrival->path), arrival->now.kind == KIND_ABSENT,
+					&err) == 0;
+	if (!arrival->is_kept && err.sys_errno != ENOENT)
+		fail(pull, arrival, &err);
+}
+
+static bool changes_rules(const struct pull *pull)
+{
+	for (size_t i = 0; i < pull->delivery.count; i++)
+		if (ignore_is_rule_file(path_leaf(pull->delivery.arrivals[i].path)))
+			return !pull->visit->options.one_way;
+	return false;
+}
+
+static int hold_ignored(struct mirror *mirror, struct err *err)
+{
+	AUTO_STRV struct strv paths = { 0 };
+	AUTO_BUF struct buf path = { 0 };
+	const struct item *root = mirror->replica.root;
+	for (const struct item *item = root; (item = replica_next(item, root));)
+		if (item->now.kind == KIND_IGNORED && item->parent->now.kind == KIND_FOLDER)
+			strv_add(&paths, item_path(&path, item));
+	return rules_hold(mirror->rules, &paths, err);
+}
+
+static int narrow_holds(struct pull *pull, struct err *err)
+{
+	struct visit *visit = pull->visit;
+	AUTO_STRV struct strv kept = { 0 };
+	if (mirror_refresh(pull->mirror, visit->call, &visit->options, false, err) < 0 ||
+	    rules_narrow_holds(&kept, pull->mirror->rules, err) < 0)
+		return -1;
+	for (size_t i = 0; i < kept.count && i < HOLDS_NAMED; i++)
+		call_notice(visit->call,
+			    "the sandbox's rules no longer ignore %s, which stays out until "
+			    "`sandbox sync --release` names it",
+			    kept.items[i]);
+	if (kept.count > HOLDS_NAMED)
+		call_notice(visit->call, "%zu more paths stay out likewise", kept.count - HOLDS_NAMED);
+	return 0;
+}
+
+static int take_batch(struct pull *pull, struct err *err)
+{
+	struct visit *visit = pull->visit;
+	struct delivery *delivery = &pull->delivery;
+	if (delivery->count == 0)
+		return 0;
+	delivery_flush(delivery);
+	AUTO_GATE struct gate *gate = workspace_lock(visit->call->broker, &pull->mirror->workspace);
+	bool new_rules = changes_rules(pull);
+	if (mirror_refresh(pull->mirror, visit->call, &visit->options, false, err) < 0 ||
+	    (new_rules && hold_ignored(pull->mirror, err) < 0))
+		return -1;
+
+	for (size_t i = 0; i < delivery->count; i++)
+		keep_replaced(pull, &delivery->arrivals[i]);
+	if (visit->history && history_flush(visit->history, err) < 0)
+		return -1;
+	for (size_t i = 0; i < delivery->count; i++)
+		decide(pull, &delivery->arrivals[i]);
+	if (delivery_end_batch(delivery, err) < 0 || (new_rules && narrow_holds(pull, err) < 0))
+		return -1;
+	struct err ignored;
+	index_save(&pull->mirror->index, &pull->mirror->replica, &ignored);
+	return 0;
+}
+
+/* Returns 1 with another arrival at the end of the batch, and 0 when the report is over. */
+static int next_arrival(struct delivery *delivery, struct stream *stream, struct err *err)
+{
+	struct message message;
+	if (stream_receive(&message, stream, err) < 0)
+		return -1;
+	if (message.type != MSG_SYNC_CHANGE)
+		return message.type == MSG_END ? 0 : stream_unexpected(&message, err);
+	return delivery_receive(delivery, stream, &message, err) < 0 ? -1 : 1;
+}
+
+static void start_delivery(struct delivery *delivery, const struct visit *visit)
+{
+	delivery_init(delivery, &visit->mirror->replica, visit->mirror->dir_fd,
+		      visit->passage->record.name);
+	delivery->files_left = visit->options.max_files;
+	delivery->bytes_left = visit->options.max_bytes;
+}
+
+enum pull_result pull_changes(struct visit *visit, struct stream *stream, struct err *err)
+{
+	struct pull pull = { .visit = visit, .mirror = visit->mirror };
+	start_delivery(&pull.delivery, visit);
+	int found;
+	do {
+		found = next_arrival(&pull.delivery, stream, err);
+		if ((found == 0 || (found > 0 && pull.delivery.count == DELIVERY_BATCH)) &&
+		    take_batch(&pull, err) < 0)
+			found = -1;
+	} while (found > 0);
+	delivery_clear(&pull.delivery);
+	return found < 0 ? PULL_FAILED : pull.again ? PULL_AGAIN : PULL_DONE;
+}
+
+void plan_add(json_t *plan, const char *path, const char *direction, const char *action,
+	      const char *reason)
+{
+	json_t *step = json_object();
+	json_set_name(step, "path", span_of(path));
+	json_object_update_new(step, json_pack("{s:s,s:s,s:s*}", "direction", direction, "action",
+					       action, "reason", reason));
+	json_array_append_new(plan, step);
+}
+
+const char *plan_action(const struct version *base, const struct version *now)
+{
+	return now->kind == KIND_ABSENT ? "delete" : base->kind == KIND_ABSENT ? "create" : "update";
+}
+
+int pull_plan(json_t *plan, struct visit *visit, struct stream *stream, struct err *err)
+{
+	AUTO_DELIVERY struct delivery delivery;
+	start_delivery(&delivery, visit);
+	int found;
+	while ((found = next_arrival(&delivery, stream, err)) > 0) {
+		const struct arrival *arrival = &delivery.arrivals[0];
+		struct judgement judgement = judge_arrival(visit->mirror, arrival);
+		if (judgement.verdict != VERDICT_AGREED && visit->options.one_way)
+			plan_add(plan, arrival->path, "pull", "skip", "workspaceAccess is ro");
+		else if (judgement.verdict == VERDICT_APPLY)
+			plan_add(plan, arrival->path, "pull", plan_action(&arrival->base, &arrival->now), NULL);
+		else if (judgement.verdict != VERDICT_AGREED)
+			plan_add(plan, arrival->path, "pull",
+				 judgement.verdict == VERDICT_CONFLICT ? "conflict" : "skip", judgement.reason);
+		delivery_end_batch(&delivery, err);
+	}
+	return found;
+}

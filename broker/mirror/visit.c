@@ -1,0 +1,218 @@
+#include "broker/mirror/visit.h"
+
+#include "base/text.h"
+#include "base/thread.h"
+#include "broker/mirror/pull.h"
+#include "broker/mirror/push.h"
+#include "sync/change.h"
+#include "sync/gateway/history.h"
+
+#include <inttypes.h>
+
+/* Files that keep changing could ask for ever more; what is left waits for the next call. */
+#define MAX_ROUNDS 6
+#define MAX_PLAN_STEPS 10000
+
+json_t *visit_end(struct visit *visit)
+{
+	visit->outcome.turn = history_end(visit->history);
+	json_t *sync = outcome_to_json(&visit->outcome);
+	mirror_release(visit->mirror);
+	mirror_options_clear(&visit->options);
+	outcome_clear(&visit->outcome);
+	free(visit);
+	return sync;
+}
+
+struct visit *visit_begin(struct call *call, struct passage *passage, bool as_stored,
+			  struct err *err)
+{
+	const char *name = passage->record.name;
+	struct visit *visit = xcalloc(1, sizeof(*visit));
+	visit->call = call;
+	visit->passage = passage;
+	visit->mirror = mirror_get(call->broker, name, err);
+	if (visit->mirror &&
+	    (as_stored ? mirror_options_load(&visit->options, visit->mirror->dir_fd, err) :
+			 mirror_options_from_settings(&visit->options, call, name, err)) == 0)
+		return visit;
+	json_decref(visit_end(visit));
+	return NULL;
+}
+
+int visit_push(struct visit *visit, struct err *err)
+{
+	LOCK_SCOPE(&visit->mirror->lock);
+	struct stream *stream = push_open(visit, false, err);
+	if (!stream)
+		return -1;
+	call_set_stream(visit->call, stream);
+	visit->report_due = push_send(visit, stream, 0, true, err) == 0;
+	return visit->report_due ? 0 : -1;
+}
+
+static int receive_report(struct report *report, struct visit *visit, struct stream *stream,
+			  struct err *err)
+{
+	struct message message;
+	if (stream_expect(&message, stream, MSG_REPORT, err) < 0)
+		return -1;
+	report_get(report, &message.wire);
+	AUTO_STRV struct strv skipped = report->skipped;
+	report->skipped = (struct strv){ 0 };
+	for (size_t i = 0; i + 1 < skipped.count && i / 2 < REPORT_MAX_SKIPPED; i += 2)
+		remarks_add(&visit->outcome.skipped, skipped.items[i], skipped.items[i + 1]);
+	if (report->skipped_count > REPORT_MAX_SKIPPED)
+		visit->outcome.skipped.count += (uint32_t)(report->skipped_count - REPORT_MAX_SKIPPED);
+	return wire_finish(&message.wire, "report of changes", err);
+}
+
+static int check_limit(const struct report *report, const struct visit *visit, struct err *err)
+{
+	if (!(report->flags & REPORT_OVER_LIMIT))
+		return 0;
+	const char *key = report->files > visit->options.max_files ? "sync.maxFiles" : "sync.maxBytes";
+	AUTO_BUF struct buf size = { 0 };
+	text_add_size(&size, report->bytes);
+	err_set(err, ERR_LIMIT,
+		"the sandbox's changes (%" PRIu64 " files, %s) are over %s, so they stay there",
+		report->files, size.data, key);
+	err_hint(err, "Delete or ignore what should not come back, or raise %s.", key);
+	return err_key(err, "agents.defaults.sandbox.%s", key);
+}
+
+/* The report must describe the cell as it is after the last push. */
+static enum pull_result take_report(struct visit *visit, const struct report *report,
+				    struct stream *stream, struct err *err)
+{
+	struct mirror *mirror = visit->mirror;
+	mirror->reporting_to = &visit->outcome;
+	if (check_limit(report, visit, err) < 0)
+		return PULL_FAILED;
+	enum pull_result result = pull_changes(visit, stream, err);
+	if (result == PULL_DONE && (report->flags & REPORT_MORE))
+		return PULL_AGAIN;
+	if (result == PULL_DONE && !visit->outcome.failure)
+		mirror->serial = report->serial;
+	return result;
+}
+
+/* A turn of its own, up to the head of its report. It is not the call's, so no cancel cuts it. */
+static struct stream *start_turn(struct report *report, struct visit *visit, enum turn_flag flags,
+				 bool with_push, struct err *err)
+{
+	struct message done;
+	AUTO_STREAM struct stream *stream = push_open(visit, flags & TURN_THOROUGH, err);
+	if (!stream)
+		return NULL;
+	if (push_send(visit, stream, flags, with_push, err) == 0 &&
+	    stream_send(stream, OP_SYNC, NO_PAYLOAD, err) == 0 &&
+	    stream_expect(&done, stream, MSG_DONE, err) == 0 &&
+	    receive_report(report, visit, stream, err) == 0)
+		return mem_take(&stream);
+	visit->mirror->peer = 0;
+	return NULL;
+}
+
+static enum pull_result take_turn(struct visit *visit, enum turn_flag flags, bool with_push,
+				  struct err *err)
+{
+	struct report report = { 0 };
+	AUTO_STREAM struct stream *stream = start_turn(&report, visit, flags, with_push, err);
+	if (!stream)
+		return err->kind == ERR_CONFLICT && err->sys_errno == ESTALE ? PULL_AGAIN : PULL_FAILED;
+	if (report.epoch == visit->mirror->epoch)
+		return take_report(visit, &report, stream, err);
+	visit->mirror->peer = 0;
+	return PULL_AGAIN;
+}
+
+/* `flags` are for the first turn. */
+static int take_turns(struct visit *visit, enum turn_flag flags, bool with_push, struct err *err)
+{
+	enum pull_result result = PULL_AGAIN;
+	for (int round = 0; round < MAX_ROUNDS && result == PULL_AGAIN; round++)
+		result = take_turn(visit, round ? TURN_EVERYTHING : flags, with_push, err);
+	if (result == PULL_AGAIN)
+		return err_set(err, ERR_CONFLICT, "files kept changing while they were being synced");
+	return result == PULL_FAILED ? -1 : 0;
+}
+
+static int pull_after_answer(struct visit *visit, struct stream *stream, struct err *err)
+{
+	struct mirror *mirror = visit->mirror;
+	struct report report = { 0 };
+	if (receive_report(&report, visit, stream, err) < 0)
+		return -1;
+
+	LOCK_SCOPE(&mirror->lock);
+	bool in_step = mirror->peer == stream_peer(stream) && report.epoch == mirror->epoch;
+	if (in_step && report.serial < mirror->serial && !(report.flags & REPORT_MORE))
+		return 0;
+	/* Another call's turn came in between, and may have made the report's bases wrong. */
+	if (!in_step || report.sequence != mirror->sequence || mirror->unsettled) {
+		call_set_stream(visit->call, NULL);
+		return take_turns(visit, 0, true, err);
+	}
+	enum pull_result result = take_report(visit, &report, stream, err);
+	if (result == PULL_AGAIN)
+		return take_turns(visit, TURN_EVERYTHING, true, err);
+	return result == PULL_FAILED ? -1 : 0;
+}
+
+void visit_pull(struct visit *visit)
+{
+	struct err err;
+	struct stream *stream = visit->call->stream;
+	bool due = visit->report_due && stream && stream_answered(stream);
+	visit->report_due = false;
+	if (due && pull_after_answer(visit, stream, &err) < 0)
+		outcome_fail(&visit->outcome, &err);
+}
+
+void visit_doubt(struct visit *visit)
+{
+	LOCK_SCOPE(&visit->mirror->lock);
+	visit->mirror->peer = 0;
+}
+
+int visit_sync(struct visit *visit, bool with_push, struct err *err)
+{
+	LOCK_SCOPE(&visit->mirror->lock);
+	uint64_t conflicts = visit->outcome.conflicts.count;
+	if (take_turns(visit, TURN_THOROUGH, with_push, err) < 0)
+		return -1;
+	/* The sandbox learns of the outcome, and gets the local side of any conflict. */
+	bool more = with_push && (visit->mirror->unsettled || visit->outcome.conflicts.count > conflicts);
+	return more && !visit->outcome.failure ? take_turns(visit, TURN_EVERYTHING, true, err) : 0;
+}
+
+int visit_plan(struct visit *visit, struct err *err)
+{
+	LOCK_SCOPE(&visit->mirror->lock);
+	struct report report = { 0 };
+	json_auto_t *pulls = json_array(), *conflicting = json_object();
+	AUTO_STREAM struct stream *stream =
+		start_turn(&report, visit, TURN_THOROUGH | TURN_NAMES_ONLY | TURN_EVERYTHING, false, err);
+	if (!stream || check_limit(&report, visit, err) < 0 || pull_plan(pulls, visit, stream, err) < 0)
+		return -1;
+	size_t index;
+	json_t *step, *plan = json_array();
+	json_array_foreach(pulls, index, step)
+		if (text_equal(json_string_value(json_object_get(step, "action")), "conflict"))
+			json_object_set(conflicting, json_string_value(json_object_get(step, "path")), step);
+
+	AUTO_CHANGES struct changes changes = { 0 };
+	changes_plan(&changes, &visit->mirror->replica, 0);
+	for (size_t i = 0; i < changes.count; i++) {
+		const struct change *change = &changes.items[i];
+		if (!json_object_get(conflicting, change->path))
+			plan_add(plan, change->path, "push", plan_action(&change->base, &change->now), NULL);
+	}
+	json_array_extend(plan, pulls);
+	call_set(visit->call, "planCount", json_integer((json_int_t)json_array_size(plan)));
+	while (json_array_size(plan) > MAX_PLAN_STEPS)
+		json_array_remove(plan, json_array_size(plan) - 1);
+	call_set(visit->call, "plan", plan);
+	return 0;
+}

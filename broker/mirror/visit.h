@@ -1,0 +1,33 @@
+/* One call's dealings with its sandbox's mirror. */
+#pragma once
+
+#include "broker/bridge/passage.h"
+#include "broker/mirror/mirror.h"
+
+struct visit {
+	struct call *call;
+	struct passage *passage;
+	struct mirror *mirror;
+	struct mirror_options options;
+	struct outcome outcome;
+	struct history_turn *history;
+	/* The call's stream has a push on it, so a report follows its answer. */
+	bool report_due;
+};
+
+/* With `as_stored`, it goes by the options of the sandbox's last call, not by the call's config. */
+struct visit *visit_begin(struct call *call, struct passage *passage, bool as_stored,
+			  struct err *err);
+/* Returns the result's `sync`, and frees the visit. */
+json_t *visit_end(struct visit *visit);
+
+/* Gives the call a new stream to the cell, with the local changes sent ahead on it. */
+int visit_push(struct visit *visit, struct err *err);
+/* After the answer to a request, brings back the sandbox's changes. A failure is an outcome. */
+void visit_pull(struct visit *visit);
+/* Has the next turn check that the cell is in step. */
+void visit_doubt(struct visit *visit);
+/* Scans both sides in full and takes turns until they agree. Single files fail in the outcome. */
+int visit_sync(struct visit *visit, bool with_push, struct err *err);
+/* Sets the call's `plan` to what visit_sync() would do. */
+int visit_plan(struct visit *visit, struct err *err);
