@@ -1,5 +1,7 @@
 #include "backends/protocol.h"
 
+#include <errno.h>
+
 void hello_put(struct buf *out)
 {
 	AUTO_BUF struct buf payload = { 0 };
@@ -40,6 +42,19 @@ void cell_settings_get(struct cell_settings *settings, struct wire *wire)
 	settings->read_only = wire_u8(wire);
 	settings->mirrored = wire_u8(wire);
 	wire_strv(wire, &settings->protected_paths);
+}
+
+int turn_stale(struct err *err)
+{
+	err_set(err, ERR_CONFLICT, "the sandbox's mirror is out of step");
+	err->sys_errno = ESTALE;
+	return err_hint(
+		err, "Try again. If another broker uses this sandbox, give each its own `owner`.");
+}
+
+bool turn_is_stale(const struct err *err)
+{
+	return err->kind == ERR_CONFLICT && err->sys_errno == ESTALE;
 }
 
 void turn_put(struct buf *out, const struct turn *turn)

@@ -80,8 +80,8 @@ enum message_type {
 	 * Reads whole files in order to change them; a read-only path is an error.
 	 * > OP_LOAD: strv paths, u64 most bytes in all.
 	 * < for each path MSG_FILE: str resolved path, u8 exists, u32 permission bits, u8 the path
-	 *   itself is a symlink; then, if it exists, MSG_DATA... MSG_END. A symlink that leads to no file gives its own path, does not exist, and
-	 *   has an err appended. At the end MSG_DONE.
+	 *   itself is a symlink; then, if it exists, MSG_DATA... MSG_END. A symlink that leads to
+	 * no file gives its own path, does not exist, and has an err appended. At the end MSG_DONE.
 	 */
 	OP_LOAD,
 	MSG_FILE,
@@ -89,16 +89,16 @@ enum message_type {
 	 * Changes files, all or none.
 	 * > OP_COMMIT, then MSG_CHANGE..., then MSG_END. < MSG_DONE: u32 files created.
 	 * MSG_CHANGE: str path, u8 change_action, u8 change_guard, 32 bytes SHA-256 (zeros unless
-	 *   GUARD_DIGEST), u32 permission bits to set (0: the file's own, or the default); for CHANGE_WRITE
-	 *   then MSG_DATA... MSG_END. A guard that does not hold gives ERR_CONFLICT.
+	 *   GUARD_DIGEST), u32 permission bits to set (0: the file's own, or the default); for
+	 * CHANGE_WRITE then MSG_DATA... MSG_END. A guard that does not hold gives ERR_CONFLICT.
 	 */
 	OP_COMMIT,
 	MSG_CHANGE,
 
 	/*
-	 * In mirror mode a push comes between the settings and the request, and a report follows the
-	 * request's MSG_DONE or MSG_ERROR. The cell's base is the true one: the daemon assumes that
-	 * its pushes hold, and the next report corrects it.
+	 * In mirror mode a push comes between the settings and the request, and a report follows
+	 * the request's MSG_DONE or MSG_ERROR. The cell's base is the true one: the daemon assumes
+	 * that its pushes hold, and the next report corrects it.
 	 *
 	 * > MSG_TURN: struct turn. With TURN_PUSH then MSG_RULES... (if they changed; the last is
 	 *   empty), MSG_SETTLE..., MSG_SYNC_CHANGE... (sync/transfer.h) and MSG_END, which under
@@ -132,12 +132,15 @@ enum turn_flag {
 };
 
 struct turn {
-	/* A request waits for the pushes of its epoch up to this one; another epoch is ESTALE. */
+	/* A request waits for the pushes of its epoch up to this one; another epoch is stale. */
 	uint64_t epoch, sequence;
 	uint8_t flags;
 	uint64_t max_files, max_bytes;
 };
 
+/* The error for a request that was not run because the daemon must start a new epoch. */
+int turn_stale(struct err *err);
+bool turn_is_stale(const struct err *err);
 void turn_put(struct buf *out, const struct turn *turn);
 void turn_get(struct turn *turn, struct wire *wire);
 

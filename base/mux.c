@@ -396,7 +396,8 @@ int stream_arm(struct stream *stream)
 
 bool stream_answered(const struct stream *stream)
 {
-	return stream->current && (stream->current->type == MSG_DONE || stream->current->type == MSG_ERROR);
+	return stream->current &&
+	       (stream->current->type == MSG_DONE || stream->current->type == MSG_ERROR);
 }
 
 uint64_t stream_peer(const struct stream *stream)

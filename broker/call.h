@@ -28,8 +28,8 @@ struct call {
 	const struct caller *caller;
 	const char *method;
 	const json_t *params;
-	json_t *result; /* an object, for the method to fill */
-	int data_fd;	/* the attached socket, or -1 */
+	json_t *result;		   /* an object, for the method to fill */
+	int data_fd;		   /* the attached socket, or -1 */
 	struct frame_reader input; /* from data_fd */
 
 	/* As given, or NULL. */

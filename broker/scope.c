@@ -95,8 +95,9 @@ int scope_describe(struct record *wanted, const struct settings *settings,
 	wanted->session_key = xstrdup(settings->session_key);
 	wanted->workspace = xstrdup(settings->workspace_real);
 	wanted->access = xstrdup(workspace_access_name(sandboxed ? settings->access : ACCESS_RW));
-	wanted->workspace_mode = xstrdup(
-		backend->in_place ? RECORD_IN_PLACE : workspace_mode_name(settings->workspace_mode));
+	wanted->workspace_mode =
+		xstrdup(backend->in_place ? RECORD_IN_PLACE :
+					    workspace_mode_name(settings->workspace_mode));
 	wanted->config_path = xstrdup(settings->config_path ? settings->config_path : "");
 	wanted->name = sandbox_name(wanted, settings);
 	return 0;
@@ -122,9 +123,10 @@ int scope_check_drift(const struct record *existing, const struct record *wanted
 		return settings_blame(settings, fixed[i].key, err);
 	}
 	if (text_equal(existing->workspace_mode, workspace_mode_name(WORKSPACE_MIRROR)) &&
-	    settings->access != ACCESS_NONE && !text_equal(existing->workspace, wanted->workspace)) {
-		err_set(err, ERR_DRIFT, "the shared sandbox mirrors %s, not %s", existing->workspace,
-			wanted->workspace);
+	    settings->access != ACCESS_NONE &&
+	    !text_equal(existing->workspace, wanted->workspace)) {
+		err_set(err, ERR_DRIFT, "the shared sandbox mirrors %s, not %s",
+			existing->workspace, wanted->workspace);
 		err_hint(err, "Use that workspace or another scope, or run `sandbox recreate`.");
 		return settings_blame(settings, "workspace", err);
 	}

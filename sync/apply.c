@@ -72,7 +72,8 @@ static enum apply_result switch_in(struct name staged, struct name target,
 }
 
 /* A replaced file keeps its owner and its permissions, but for the executable bits. */
-static void inherit(struct name staged, const struct arrival *arrival, const struct sighting *replaced)
+static void inherit(struct name staged, const struct arrival *arrival,
+		    const struct sighting *replaced)
 {
 	if (!replaced || !kind_is_file(replaced->version.kind) || !kind_is_file(arrival->now.kind))
 		return;

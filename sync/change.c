@@ -16,8 +16,10 @@ struct version version_of_entry(const struct entry *entry)
 {
 	if (entry->kind == ENTRY_FOLDER)
 		return (struct version){ .kind = KIND_FOLDER };
-	enum version_kind kind = entry->mode & S_IXUSR ? KIND_PROGRAM : KIND_FILE;
-	return (struct version){ entry->kind == ENTRY_SYMLINK ? KIND_SYMLINK : kind, entry->digest };
+	uint8_t kind = entry->mode & S_IXUSR ? KIND_PROGRAM : KIND_FILE;
+	if (entry->kind == ENTRY_SYMLINK)
+		kind = KIND_SYMLINK;
+	return (struct version){ kind, entry->digest };
 }
 
 void version_put(struct buf *out, const struct version *version)
@@ -88,7 +90,8 @@ static void collect(struct changes *found, struct replica *replica, enum plan_fl
 			continue;
 		scan_hash(replica, item);
 		bool told = (flags & PLAN_UNSETTLED) && (item->flags & ITEM_UNSETTLED);
-		if (!told && ((item->flags & ITEM_DECLINED) || version_equal(&item->now, &item->base)))
+		if (!told &&
+		    ((item->flags & ITEM_DECLINED) || version_equal(&item->now, &item->base)))
 			continue;
 		bool changed = differs(replica, item, item_path(&path, item));
 		if (changed || told)
@@ -104,7 +107,8 @@ static void collect(struct changes *found, struct replica *replica, enum plan_fl
 
 static int by_path(const void *a, const void *b)
 {
-	return entry_path_compare(((const struct change *)a)->path, ((const struct change *)b)->path);
+	return entry_path_compare(((const struct change *)a)->path,
+				  ((const struct change *)b)->path);
 }
 
 static void reverse(struct change *items, size_t count)
@@ -164,7 +168,8 @@ static void find_twins(struct changes *changes, size_t first_deletion)
 
 	for (size_t i = 0; i < first_deletion; i++) {
 		struct change *change = &changes->items[i];
-		if (!kind_is_file(change->now.kind) || change->whole || change->size < TWIN_MIN_BYTES)
+		if (!kind_is_file(change->now.kind) || change->whole ||
+		    change->size < TWIN_MIN_BYTES)
 			continue;
 		const struct twin *twin =
 			bsearch(&change->now.digest, twins, count, sizeof(*twins), by_digest);

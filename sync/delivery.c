@@ -12,7 +12,8 @@
 #include <stdio.h>
 #include <zstd.h>
 
-void delivery_init(struct delivery *delivery, struct replica *replica, int home_fd, const char *name)
+void delivery_init(struct delivery *delivery, struct replica *replica, int home_fd,
+		   const char *name)
 {
 	*delivery = (struct delivery){ .replica = replica,
 				       .home_fd = home_fd,
@@ -165,8 +166,8 @@ static int take_piece(struct intake *intake, struct message *message, struct err
 		void **context = &intake->delivery->decompressor;
 		if (!*context && !(*context = ZSTD_createDCtx()))
 			return err_set(err, ERR_LIMIT, "no memory to decompress a file");
-		bytes.len = ZSTD_decompressDCtx(*context, block_of(intake), STREAM_CHUNK, bytes.data,
-						bytes.len);
+		bytes.len = ZSTD_decompressDCtx(*context, block_of(intake), STREAM_CHUNK,
+						bytes.data, bytes.len);
 		bytes.data = intake->block;
 	} else if (message->type != MSG_DATA) {
 		return stream_unexpected(message, err);
@@ -230,17 +231,19 @@ static void seal(struct intake *intake)
 static int stage_file(struct delivery *delivery, struct arrival *arrival, struct stream *stream,
 		      enum transfer_method method, const char *twin, struct err *err)
 {
-	__attribute__((cleanup(intake_clear))) struct intake intake = {
-		.delivery = delivery, .arrival = arrival, .fd = -1, .old_fd = -1, .room = arrival->size
-	};
+	__attribute__((cleanup(intake_clear))) struct intake intake = { .delivery = delivery,
+									.arrival = arrival,
+									.fd = -1,
+									.old_fd = -1,
+									.room = arrival->size };
 	digester_init(&intake.digester);
 	if (delivery_staging(delivery) < 0 ||
 	    (intake.fd = confine_open(delivery->staging_fd, arrival->staged,
 				      O_WRONLY | O_CREAT | O_EXCL, arrival->mode)) < 0)
 		fail(arrival, ARRIVAL_BROKEN);
 	if (method != TRANSFER_WHOLE)
-		intake.old_fd =
-			open_known(delivery->replica, method == TRANSFER_TWIN ? twin : arrival->path);
+		intake.old_fd = open_known(delivery->replica,
+					   method == TRANSFER_TWIN ? twin : arrival->path);
 
 	if (method == TRANSFER_TWIN)
 		copy_range(&intake, 0, arrival->size);
@@ -260,7 +263,8 @@ static void stage_link(struct delivery *delivery, struct arrival *arrival, const
 		fail(arrival, ARRIVAL_BROKEN);
 }
 
-/* The owner can always use it, only the executable bit follows the kind, and no special bit is set. */
+/* The owner can always use it, only the executable bit follows the kind, and no special bit is set.
+ */
 static mode_t safe_mode(mode_t mode, enum version_kind kind)
 {
 	mode = (mode & 0777) | S_IRUSR;
@@ -317,8 +321,9 @@ static int sync_folders(const struct delivery *delivery)
 	const struct strv *folders = &delivery->changed_folders;
 	bool many = folders->count > DELIVERY_FSYNC_MAX;
 	for (size_t i = 0; i < (many ? 1 : folders->count); i++) {
-		AUTO_FD int fd = confine_open(delivery->replica->root_fd,
-					      many ? "" : folders->items[i], O_RDONLY | O_DIRECTORY, 0);
+		AUTO_FD int fd =
+			confine_open(delivery->replica->root_fd, many ? "" : folders->items[i],
+				     O_RDONLY | O_DIRECTORY, 0);
 		/* One that has gone since has changed its parent, which is on the list too. */
 		if (fd >= 0 && (many ? syncfs(fd) : file_sync_dir(fd)) < 0)
 			return -1;

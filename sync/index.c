@@ -90,7 +90,8 @@ int index_load(struct index *index, struct replica *replica, int dir_fd, struct 
 	AUTO_BUF struct buf batch = { 0 };
 	int found;
 	while ((found = read_batch(&batch, fd)) > 0)
-		for (wire = wire_over(buf_span(&batch)); wire.left > 0 && !wire.bad; index->records++)
+		for (wire = wire_over(buf_span(&batch)); wire.left > 0 && !wire.bad;
+		     index->records++)
 			take_record(replica, &wire);
 	if (found == 0)
 		index->fd = fd_take(&fd);

@@ -15,9 +15,10 @@ static struct item *new_item(struct span name)
 
 void replica_init(struct replica *replica, int root_fd, const struct replica_hooks *hooks)
 {
-	*replica = (struct replica){
-		.root_fd = root_fd, .hooks = *hooks, .root = new_item(span_of("")), .needs_scan = true
-	};
+	*replica = (struct replica){ .root_fd = root_fd,
+				     .hooks = *hooks,
+				     .root = new_item(span_of("")),
+				     .needs_scan = true };
 	replica->root->now.kind = replica->root->base.kind = KIND_FOLDER;
 	/* Names come from the sandbox, which must not be able to make them collide. */
 	random_bytes(&replica->hash_seed, sizeof(replica->hash_seed));
@@ -148,7 +149,8 @@ void replica_set_base(struct replica *replica, struct item *item, const struct v
 
 static bool stays_active(const struct item *item)
 {
-	if (item->flags & (ITEM_UNSAVED | ITEM_TOUCHED | ITEM_UNHASHED | ITEM_LINKED | ITEM_UNSETTLED))
+	if (item->flags &
+	    (ITEM_UNSAVED | ITEM_TOUCHED | ITEM_UNHASHED | ITEM_LINKED | ITEM_UNSETTLED))
 		return true;
 	/* What made it unreadable may pass without an event. */
 	if (item->now.kind == KIND_UNREADABLE)

@@ -188,10 +188,11 @@ static void examine(struct scan *scan, struct item *item, int parent_fd)
 	} else if (!S_ISDIR(status.st_mode)) {
 		note_content(scan, item, &status);
 	} else {
-		AUTO_FD int fd =
-			openat(parent_fd, item->name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+		AUTO_FD int fd = openat(parent_fd, item->name,
+					O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 		if (fd < 0 || scan_folder(scan, item, fd) < 0)
-			set_aside(scan, item, KIND_UNREADABLE, fd < 0 ? strerror(errno) : scan->err->msg);
+			set_aside(scan, item, KIND_UNREADABLE,
+				  fd < 0 ? strerror(errno) : scan->err->msg);
 	}
 }
 
@@ -232,7 +233,8 @@ static void follow_events(struct scan *scan)
 	struct replica *replica = scan->replica;
 	for (size_t i = 0, count = replica->active_count; i < count; i++) {
 		struct item *item = replica->active[i];
-		if ((item->flags & (ITEM_TOUCHED | ITEM_LINKED)) || item->now.kind == KIND_UNREADABLE)
+		if ((item->flags & (ITEM_TOUCHED | ITEM_LINKED)) ||
+		    item->now.kind == KIND_UNREADABLE)
 			examine_alone(scan, item);
 	}
 	/* The file's other name may be in the tree, and no event has named that one. */
@@ -242,7 +244,8 @@ static void follow_events(struct scan *scan)
 int scan_refresh(struct replica *replica, bool thorough, struct err *err)
 {
 	struct scan scan = { .replica = replica, .err = err };
-	for (struct item *item = replica->root; thorough && item; item = replica_next(item, replica->root)) {
+	for (struct item *item = replica->root; thorough && item;
+	     item = replica_next(item, replica->root)) {
 		if (item->flags & ITEM_DECLINED)
 			replica_mark(replica, item, 0);
 		item_unset(item, ITEM_DECLINED | ITEM_REPORTED);

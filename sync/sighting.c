@@ -25,8 +25,9 @@ enum version_kind kind_of_mode(mode_t mode)
 
 uint64_t stamp_of(const struct stat *status)
 {
-	int64_t fields[] = { (int64_t)status->st_ino, status->st_size,	       status->st_mode,
-			     status->st_mtim.tv_sec,  status->st_mtim.tv_nsec, status->st_ctim.tv_sec,
+	int64_t fields[] = { (int64_t)status->st_ino, status->st_size,
+			     status->st_mode,	      status->st_mtim.tv_sec,
+			     status->st_mtim.tv_nsec, status->st_ctim.tv_sec,
 			     status->st_ctim.tv_nsec };
 	return XXH3_64bits(fields, sizeof(fields)) | 1;
 }

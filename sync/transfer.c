@@ -45,7 +45,8 @@ static int send_literal(void *context, struct span bytes, struct err *err)
 		size_t len = ZSTD_compressCCtx(sender->compressor, packed, bytes.len, bytes.data,
 					       bytes.len, 1);
 		if (!ZSTD_isError(len))
-			return stream_send(sender->stream, MSG_PACKED, (struct span){ packed, len }, err);
+			return stream_send(sender->stream, MSG_PACKED, (struct span){ packed, len },
+					   err);
 	}
 	return stream_send(sender->stream, MSG_DATA, bytes, err);
 }
@@ -102,7 +103,8 @@ static int send_content(struct sender *sender, struct change *change, int fd, bo
 	struct digest *digest = &change->now.digest;
 	if (as_delta && receive_signature(&signature, sender->stream, err) < 0)
 		return -1;
-	bool read = (as_delta ? delta_describe(digest, fd, change->size, buf_span(&signature), &sink, err) :
+	bool read = (as_delta ? delta_describe(digest, fd, change->size, buf_span(&signature),
+					       &sink, err) :
 				send_whole(digest, sender, fd, change->size, err)) == 0;
 	/* If it was the stream that failed, this fails too. */
 	struct span seal = { (const char *)digest->bytes, read ? DIGEST_BYTES : 0 };
@@ -120,10 +122,10 @@ static int send_file(struct sender *sender, struct change *change, struct err *e
 		return send_head(sender, change, status.st_mode, TRANSFER_TWIN, change->twin, err);
 
 	change->size = (uint64_t)status.st_size;
-	bool as_delta =
-		!change->whole && kind_is_file(change->base.kind) && change->size >= DELTA_MIN_BYTES;
-	if (send_head(sender, change, status.st_mode, as_delta ? TRANSFER_DELTA : TRANSFER_WHOLE, "",
-		      err) < 0)
+	bool as_delta = !change->whole && kind_is_file(change->base.kind) &&
+			change->size >= DELTA_MIN_BYTES;
+	if (send_head(sender, change, status.st_mode, as_delta ? TRANSFER_DELTA : TRANSFER_WHOLE,
+		      "", err) < 0)
 		return -1;
 	return send_content(sender, change, fd, as_delta, err);
 }

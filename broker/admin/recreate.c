@@ -78,7 +78,8 @@ int admin_recreate(struct call *call, struct err *err)
 		json_array_append_new(matches, admin_describe(record));
 		if (selection.dry_run)
 			continue;
-		if (call_check_cancelled(call, err) == 0 && (selection.discard ? steward_destroy : steward_retire)(call, record, err) >= 0)
+		if (call_check_cancelled(call, err) == 0 &&
+		    (selection.discard ? steward_destroy : steward_retire)(call, record, err) >= 0)
 			json_array_append_new(removed, json_string(record->name));
 		else
 			json_array_append_new(failed,

@@ -43,7 +43,8 @@ int admin_sync(struct call *call, struct err *err)
 	    param_bool(&list, call->params, "list", err) < 0)
 		return -1;
 	if (dry_run + list + undoes + releases > 1)
-		return err_set(err, ERR_INVALID, "sync takes only one of dryRun, list, undo and release");
+		return err_set(err, ERR_INVALID,
+			       "sync takes only one of dryRun, list, undo and release");
 	if (list || undoes)
 		return (list ? admin_sync_list : admin_sync_undo)(call, err);
 	return releases ? admin_sync_release(call, err) : sync_now(call, dry_run, err);

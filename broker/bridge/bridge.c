@@ -7,9 +7,8 @@
 #include "broker/mirror/visit.h"
 #include "broker/scope.h"
 
-#include <errno.h>
-
-/* A cell that refuses a request returns no credit, so no more input than this can have been read. */
+/* A cell that refuses a request returns no credit, so no more input than this can have been read.
+ */
 #define REPLAYABLE_INPUT_BYTES (MUX_WINDOW + MIB)
 
 /* Returns 1 if the wanted sandbox exists and fits, and 0 if it has yet to be made. */
@@ -92,9 +91,9 @@ static void leave(struct call *call)
 bool bridge_recover(struct call *call, struct err *err)
 {
 	struct passage *passage = call->passage;
-	bool stale = err->kind == ERR_CONFLICT && err->sys_errno == ESTALE;
-	if (!passage || !passage->visit || call->cancelled || !(stale || err->kind == ERR_VANISHED) ||
-	    !frame_reader_rewind(&call->input))
+	bool stale = turn_is_stale(err);
+	if (!passage || !passage->visit || call->cancelled ||
+	    !(stale || err->kind == ERR_VANISHED) || !frame_reader_rewind(&call->input))
 		return false;
 	call->winds_up = false;
 	visit_doubt(passage->visit);

@@ -63,13 +63,14 @@ int create_sandbox(struct record *record, struct call *call, const struct backen
 {
 	const struct settings *settings = call->settings;
 	AUTO_WORKSPACE struct workspace source = WORKSPACE_CLOSED;
-	bool has_source =
-		settings->access != ACCESS_NONE || !settings->sandboxed || record_is_mirrored(record);
+	bool has_source = settings->access != ACCESS_NONE || !settings->sandboxed ||
+			  record_is_mirrored(record);
 	if (has_source && open_source(&source, record, call, err) < 0)
 		return -1;
 
 	call_set_stream(call, link_open_steward(link));
-	int status = make_root(record, call, backend, has_source && !backend->in_place ? &source : NULL, err);
+	int status = make_root(record, call, backend,
+			       has_source && !backend->in_place ? &source : NULL, err);
 	call_set_stream(call, NULL);
 	if (status < 0)
 		return err_wrap(err, "cannot make the sandbox");

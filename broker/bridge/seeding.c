@@ -64,8 +64,9 @@ static bool admits(void *context, const char *path, bool is_folder)
 	struct err err;
 	if (rules_ignore(seeding->rules, path, is_folder)) {
 		if (seeding->ignored_files + seeding->ignored_folders < PATHS_NAMED)
-			buf_printf(&seeding->ignored_names, "%s%s%s", seeding->ignored_names.len ? ", " : "",
-				   path, is_folder ? "/" : "");
+			buf_printf(&seeding->ignored_names, "%s%s%s",
+				   seeding->ignored_names.len ? ", " : "", path,
+				   is_folder ? "/" : "");
 		++*(is_folder ? &seeding->ignored_folders : &seeding->ignored_files);
 		return false;
 	}
@@ -87,13 +88,15 @@ static void report(const struct seeding *seeding)
 	size_t files = seeding->ignored_files, folders = seeding->ignored_folders;
 	call_progress(seeding->call, "seed", seeding->files, seeding->bytes, true);
 	if (seeding->skipped > PATHS_NAMED)
-		call_notice(seeding->call, "the seed left out %zu more", seeding->skipped - PATHS_NAMED);
+		call_notice(seeding->call, "the seed left out %zu more",
+			    seeding->skipped - PATHS_NAMED);
 	if (files + folders > 0)
 		call_notice(seeding->call,
 			    "the seed left out %zu ignored file%s and %zu ignored folder%s (%s%s); "
 			    "`sandbox explain --path PATH` names the rule",
 			    files, files == 1 ? "" : "s", folders, folders == 1 ? "" : "s",
-			    seeding->ignored_names.data, files + folders > PATHS_NAMED ? ", ..." : "");
+			    seeding->ignored_names.data,
+			    files + folders > PATHS_NAMED ? ", ..." : "");
 }
 
 static int store_mirror(struct seeding *seeding, const char *sandbox, struct err *err)

@@ -55,6 +55,7 @@ static json_t *call_recreate(const struct invocation *invocation, json_t *params
 			     struct err *err)
 {
 	json_object_set_new(params, "dryRun", json_boolean(dry_run));
+	json_object_set_new(params, "discard", json_boolean(invocation_has(invocation, "discard")));
 	return rpc_run(invocation, &(struct rpc){ .method = "recreate", .params = params }, err);
 }
 
@@ -138,6 +139,7 @@ static int run(const struct invocation *invocation, struct err *err)
 static const struct option_spec options[] = {
 	{ .name = "all", .help = "Select every sandbox" },
 	{ .name = "force", .help = "Do not ask" },
+	{ .name = "discard", .help = "Delete a mirror even if its changes cannot be brought back" },
 	{ .name = "dry-run", .help = "Only show what would be deleted" },
 	{ 0 },
 };
@@ -150,7 +152,7 @@ static const struct example examples[] = {
 
 const struct command command_recreate = {
 	.name = "recreate",
-	.usage = "(--all | --agent ID | --session KEY) [--force] [--dry-run]",
+	.usage = "(--all | --agent ID | --session KEY) [--force] [--dry-run] [--discard]",
 	.summary = "Delete sandboxes, so that their next use starts afresh",
 	.details = "Their processes are ended and their files on the host deleted. It asks first; "
 		   "with\n"

@@ -69,7 +69,8 @@ static const char *objection(const struct mirror *mirror, const struct arrival *
 
 static bool is_ignored(struct mirror *mirror, const struct arrival *arrival, enum version_kind kind)
 {
-	return kind != KIND_ABSENT && rules_ignore(mirror->rules, arrival->path, kind == KIND_FOLDER);
+	return kind != KIND_ABSENT &&
+	       rules_ignore(mirror->rules, arrival->path, kind == KIND_FOLDER);
 }
 
 static const char *conflict_reason(const struct arrival *arrival, const struct sighting *seen)
@@ -93,19 +94,21 @@ struct judgement judge_arrival(struct mirror *mirror, const struct arrival *arri
 	if (is_ignored(mirror, arrival, arrival->now.kind) ||
 	    is_ignored(mirror, arrival, seen.version.kind)) {
 		const char *forbidden = objection(mirror, arrival);
-		return (struct judgement){ VERDICT_DECLINE, forbidden ? forbidden : "it is ignored here",
-					   seen };
+		return (struct judgement){ VERDICT_DECLINE,
+					   forbidden ? forbidden : "it is ignored here", seen };
 	}
 	if (version_equal(&seen.version, &arrival->now))
 		return (struct judgement){ VERDICT_AGREED, NULL, seen };
 	if (seen.version.kind == KIND_UNREADABLE)
 		return (struct judgement){ VERDICT_LATER, "it cannot be read here", seen };
 	if (!version_equal(&seen.version, &arrival->base))
-		return (struct judgement){ VERDICT_CONFLICT, conflict_reason(arrival, &seen), seen };
+		return (struct judgement){ VERDICT_CONFLICT, conflict_reason(arrival, &seen),
+					   seen };
 	const char *reason = objection(mirror, arrival);
 	if (reason)
 		return (struct judgement){ VERDICT_DECLINE, reason, seen };
 	if (seen.blocked)
-		return (struct judgement){ VERDICT_CONFLICT, conflict_reason(arrival, &seen), seen };
+		return (struct judgement){ VERDICT_CONFLICT, conflict_reason(arrival, &seen),
+					   seen };
 	return (struct judgement){ VERDICT_APPLY, NULL, seen };
 }

@@ -148,9 +148,9 @@ static void skipped(void *context, const char *path, const char *reason)
 static bool is_attached(const struct mirror *mirror, const char *path)
 {
 	struct stat named, opened;
-	return mirror->rules && text_equal(mirror->workspace.path, path) && stat(path, &named) == 0 &&
-	       fstat(mirror->workspace.root_fd, &opened) == 0 && named.st_dev == opened.st_dev &&
-	       named.st_ino == opened.st_ino;
+	return mirror->rules && text_equal(mirror->workspace.path, path) &&
+	       stat(path, &named) == 0 && fstat(mirror->workspace.root_fd, &opened) == 0 &&
+	       named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
 }
 
 static void use_watcher(struct mirror *mirror)

@@ -3,7 +3,7 @@
 
 #include "broker/json.h"
 
-#include <stdbool.h>
+#include <stdint.h>
 
 struct remarks {
 	json_t *list;

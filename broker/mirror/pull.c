@@ -135,9 +135,9 @@ static void keep_replaced(struct pull *pull, struct arrival *arrival)
 	AUTO_FD int parent_fd = confine_open_parent(pull->mirror->workspace.root_fd, arrival->path);
 	if (parent_fd < 0)
 		return;
-	arrival->is_kept = history_keep(visit->history, arrival->path, parent_fd,
-					path_leaf(arrival->path), arrival->now.kind == KIND_ABSENT,
-					&err) == 0;
+	arrival->is_kept =
+		history_keep(visit->history, arrival->path, parent_fd, path_leaf(arrival->path),
+			     arrival->now.kind == KIND_ABSENT, &err) == 0;
 	if (!arrival->is_kept && err.sys_errno != ENOENT)
 		fail(pull, arrival, &err);
 }
@@ -174,7 +174,8 @@ static int narrow_holds(struct pull *pull, struct err *err)
 			    "`sandbox sync --release` names it",
 			    kept.items[i]);
 	if (kept.count > HOLDS_NAMED)
-		call_notice(visit->call, "%zu more paths stay out likewise", kept.count - HOLDS_NAMED);
+		call_notice(visit->call, "%zu more paths stay out likewise",
+			    kept.count - HOLDS_NAMED);
 	return 0;
 }
 
@@ -250,7 +251,9 @@ void plan_add(json_t *plan, const char *path, const char *direction, const char 
 
 const char *plan_action(const struct version *base, const struct version *now)
 {
-	return now->kind == KIND_ABSENT ? "delete" : base->kind == KIND_ABSENT ? "create" : "update";
+	return now->kind == KIND_ABSENT	 ? "delete" :
+	       base->kind == KIND_ABSENT ? "create" :
+					   "update";
 }
 
 int pull_plan(json_t *plan, struct visit *visit, struct stream *stream, struct err *err)
@@ -264,10 +267,12 @@ int pull_plan(json_t *plan, struct visit *visit, struct stream *stream, struct e
 		if (judgement.verdict != VERDICT_AGREED && visit->options.one_way)
 			plan_add(plan, arrival->path, "pull", "skip", "workspaceAccess is ro");
 		else if (judgement.verdict == VERDICT_APPLY)
-			plan_add(plan, arrival->path, "pull", plan_action(&arrival->base, &arrival->now), NULL);
+			plan_add(plan, arrival->path, "pull",
+				 plan_action(&arrival->base, &arrival->now), NULL);
 		else if (judgement.verdict != VERDICT_AGREED)
 			plan_add(plan, arrival->path, "pull",
-				 judgement.verdict == VERDICT_CONFLICT ? "conflict" : "skip", judgement.reason);
+				 judgement.verdict == VERDICT_CONFLICT ? "conflict" : "skip",
+				 judgement.reason);
 		delivery_end_batch(&delivery, err);
 	}
 	return found;

@@ -10,7 +10,8 @@
 static int send_rules(struct stream *stream, struct span rules, struct err *err)
 {
 	for (;;) {
-		struct span piece = { rules.data, rules.len < STREAM_CHUNK ? rules.len : STREAM_CHUNK };
+		struct span piece = { rules.data,
+				      rules.len < STREAM_CHUNK ? rules.len : STREAM_CHUNK };
 		if (stream_send(stream, MSG_RULES, piece, err) < 0)
 			return -1;
 		if (piece.len == 0)
@@ -75,12 +76,13 @@ static int send_turn(struct visit *visit, struct stream *stream, enum turn_flag 
 
 	AUTO_BUF struct buf head = { 0 };
 	mirror->sequence += pushes;
-	turn_put(&head, &(struct turn){ .epoch = mirror->epoch,
-					.sequence = mirror->sequence,
-					.flags = (uint8_t)(flags | (pushes ? TURN_PUSH : 0) |
-							   (visit->options.one_way ? TURN_NAMES_ONLY : 0)),
-					.max_files = visit->options.max_files,
-					.max_bytes = visit->options.max_bytes });
+	turn_put(&head,
+		 &(struct turn){ .epoch = mirror->epoch,
+				 .sequence = mirror->sequence,
+				 .flags = (uint8_t)(flags | (pushes ? TURN_PUSH : 0) |
+						    (visit->options.one_way ? TURN_NAMES_ONLY : 0)),
+				 .max_files = visit->options.max_files,
+				 .max_bytes = visit->options.max_bytes });
 	if (stream_send(stream, MSG_TURN, buf_span(&head), err) < 0)
 		return -1;
 	if (!pushes)
@@ -89,7 +91,8 @@ static int send_turn(struct visit *visit, struct stream *stream, enum turn_flag 
 		sum = replica_base_sum(&mirror->replica);
 	mirror->rules_sent = version;
 	if ((new_rules && send_rules(stream, rules, err) < 0) ||
-	    send_settlements(mirror, stream, err) < 0 || send_changes(visit, stream, changes, err) < 0 ||
+	    send_settlements(mirror, stream, err) < 0 ||
+	    send_changes(visit, stream, changes, err) < 0 ||
 	    stream_send(stream, MSG_END, (struct span){ (char *)sum.bytes, DIGEST_BYTES }, err) < 0)
 		return -1;
 	/* Before the lock is released: the cell takes pushes in their order. */
@@ -126,8 +129,10 @@ static int adopt_base(struct replica *replica, struct stream *stream, struct err
 		while (message.wire.left > 0) {
 			const char *path = wire_str(&message.wire);
 			struct version base = version_get(&message.wire);
-			if (message.wire.bad || !path_is_plain(path) || replica->items.count > MAX_BASE_ITEMS)
-				return err_set(err, ERR_PROTOCOL, "received a malformed list of files");
+			if (message.wire.bad || !path_is_plain(path) ||
+			    replica->items.count > MAX_BASE_ITEMS)
+				return err_set(err, ERR_PROTOCOL,
+					       "received a malformed list of files");
 			replica_set_base(replica, replica_reach(replica, path), &base);
 		}
 	}

@@ -63,7 +63,8 @@ static int receive_report(struct report *report, struct visit *visit, struct str
 	for (size_t i = 0; i + 1 < skipped.count && i / 2 < REPORT_MAX_SKIPPED; i += 2)
 		remarks_add(&visit->outcome.skipped, skipped.items[i], skipped.items[i + 1]);
 	if (report->skipped_count > REPORT_MAX_SKIPPED)
-		visit->outcome.skipped.count += (uint32_t)(report->skipped_count - REPORT_MAX_SKIPPED);
+		visit->outcome.skipped.count +=
+			(uint32_t)(report->skipped_count - REPORT_MAX_SKIPPED);
 	return wire_finish(&message.wire, "report of changes", err);
 }
 
@@ -71,7 +72,8 @@ static int check_limit(const struct report *report, const struct visit *visit, s
 {
 	if (!(report->flags & REPORT_OVER_LIMIT))
 		return 0;
-	const char *key = report->files > visit->options.max_files ? "sync.maxFiles" : "sync.maxBytes";
+	const char *key =
+		report->files > visit->options.max_files ? "sync.maxFiles" : "sync.maxBytes";
 	AUTO_BUF struct buf size = { 0 };
 	text_add_size(&size, report->bytes);
 	err_set(err, ERR_LIMIT,
@@ -120,7 +122,7 @@ static enum pull_result take_turn(struct visit *visit, enum turn_flag flags, boo
 	struct report report = { 0 };
 	AUTO_STREAM struct stream *stream = start_turn(&report, visit, flags, with_push, err);
 	if (!stream)
-		return err->kind == ERR_CONFLICT && err->sys_errno == ESTALE ? PULL_AGAIN : PULL_FAILED;
+		return turn_is_stale(err) ? PULL_AGAIN : PULL_FAILED;
 	if (report.epoch == visit->mirror->epoch)
 		return take_report(visit, &report, stream, err);
 	visit->mirror->peer = 0;
@@ -134,7 +136,8 @@ static int take_turns(struct visit *visit, enum turn_flag flags, bool with_push,
 	for (int round = 0; round < MAX_ROUNDS && result == PULL_AGAIN; round++)
 		result = take_turn(visit, round ? TURN_EVERYTHING : flags, with_push, err);
 	if (result == PULL_AGAIN)
-		return err_set(err, ERR_CONFLICT, "files kept changing while they were being synced");
+		return err_set(err, ERR_CONFLICT,
+			       "files kept changing while they were being synced");
 	return result == PULL_FAILED ? -1 : 0;
 }
 
@@ -183,7 +186,8 @@ int visit_sync(struct visit *visit, bool with_push, struct err *err)
 	if (take_turns(visit, TURN_THOROUGH, with_push, err) < 0)
 		return -1;
 	/* The sandbox learns of the outcome, and gets the local side of any conflict. */
-	bool more = with_push && (visit->mirror->unsettled || visit->outcome.conflicts.count > conflicts);
+	bool more = with_push &&
+		    (visit->mirror->unsettled || visit->outcome.conflicts.count > conflicts);
 	return more && !visit->outcome.failure ? take_turns(visit, TURN_EVERYTHING, true, err) : 0;
 }
 
@@ -192,22 +196,25 @@ int visit_plan(struct visit *visit, struct err *err)
 	LOCK_SCOPE(&visit->mirror->lock);
 	struct report report = { 0 };
 	json_auto_t *pulls = json_array(), *conflicting = json_object();
-	AUTO_STREAM struct stream *stream =
-		start_turn(&report, visit, TURN_THOROUGH | TURN_NAMES_ONLY | TURN_EVERYTHING, false, err);
-	if (!stream || check_limit(&report, visit, err) < 0 || pull_plan(pulls, visit, stream, err) < 0)
+	AUTO_STREAM struct stream *stream = start_turn(
+		&report, visit, TURN_THOROUGH | TURN_NAMES_ONLY | TURN_EVERYTHING, false, err);
+	if (!stream || check_limit(&report, visit, err) < 0 ||
+	    pull_plan(pulls, visit, stream, err) < 0)
 		return -1;
 	size_t index;
 	json_t *step, *plan = json_array();
 	json_array_foreach(pulls, index, step)
 		if (text_equal(json_string_value(json_object_get(step, "action")), "conflict"))
-			json_object_set(conflicting, json_string_value(json_object_get(step, "path")), step);
+			json_object_set(conflicting,
+					json_string_value(json_object_get(step, "path")), step);
 
 	AUTO_CHANGES struct changes changes = { 0 };
 	changes_plan(&changes, &visit->mirror->replica, 0);
 	for (size_t i = 0; i < changes.count; i++) {
 		const struct change *change = &changes.items[i];
 		if (!json_object_get(conflicting, change->path))
-			plan_add(plan, change->path, "push", plan_action(&change->base, &change->now), NULL);
+			plan_add(plan, change->path, "push",
+				 plan_action(&change->base, &change->now), NULL);
 	}
 	json_array_extend(plan, pulls);
 	call_set(visit->call, "planCount", json_integer((json_int_t)json_array_size(plan)));

@@ -4,11 +4,13 @@
 #include "broker/tools/tools.h"
 #include "sync/digest.h"
 
-static int relay_attached(uint64_t *bytes, struct stream *stream, struct call *call, struct err *err)
+static int relay_attached(uint64_t *bytes, struct stream *stream, struct call *call,
+			  struct err *err)
 {
 	struct frame frame;
 	int found;
-	while ((found = frame_read(&frame, &call->input, call->data_fd, err)) > 0 && frame.type == MSG_DATA) {
+	while ((found = frame_read(&frame, &call->input, call->data_fd, err)) > 0 &&
+	       frame.type == MSG_DATA) {
 		if (stream_send_data(stream, frame.payload, err) < 0)
 			return -1;
 		*bytes += frame.payload.len;

@@ -17,7 +17,8 @@
 
 void mirror_init(struct mirror *mirror)
 {
-	*mirror = (struct mirror){ .lock = PTHREAD_MUTEX_INITIALIZER, .tree_fd = -1, .state_fd = -1 };
+	*mirror =
+		(struct mirror){ .lock = PTHREAD_MUTEX_INITIALIZER, .tree_fd = -1, .state_fd = -1 };
 	cond_init(&mirror->pushed);
 }
 
@@ -30,13 +31,6 @@ void mirror_rest_if_idle(struct mirror *mirror)
 		watcher_free(mem_take(&mirror->watcher));
 	}
 	pthread_mutex_unlock(&mirror->lock);
-}
-
-int mirror_stale(struct err *err)
-{
-	err_set(err, ERR_CONFLICT, "the sandbox's mirror is out of step");
-	err->sys_errno = ESTALE;
-	return err_hint(err, "Try again. If another broker uses this sandbox, give each its own `owner`.");
 }
 
 void mirror_skip(struct mirror *mirror, const char *path, const char *reason)
@@ -62,7 +56,8 @@ static void start_replica(struct mirror *mirror)
 {
 	replica_clear(&mirror->replica);
 	replica_init(&mirror->replica, mirror->tree_fd,
-		     &(struct replica_hooks){ .context = mirror, .ignores = ignores, .skipped = skipped });
+		     &(struct replica_hooks){
+			     .context = mirror, .ignores = ignores, .skipped = skipped });
 }
 
 static int take_seeded(void *context, const struct entry *entry, struct err *err)
@@ -107,8 +102,10 @@ int mirror_attach(struct mirror *mirror, const struct place *place, struct err *
 	mirror->used_ms = clock_now_ms();
 	if (!place_root_exists(place->root, place->root_fd) ||
 	    fstatat(place->root_fd, ROOT_STATE "/" ROOT_MARK, &mark, 0) < 0 ||
-	    fstatat(place->root_fd, folder, &named, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(named.st_mode))
-		return err_set(err, ERR_VANISHED, "the sandbox's root %s has vanished", place->root);
+	    fstatat(place->root_fd, folder, &named, AT_SYMLINK_NOFOLLOW) < 0 ||
+	    !S_ISDIR(named.st_mode))
+		return err_set(err, ERR_VANISHED, "the sandbox's root %s has vanished",
+			       place->root);
 	bool was_open = mirror->tree_fd >= 0;
 	if (was_open && fstat(mirror->tree_fd, &opened) == 0 && opened.st_ino == named.st_ino)
 		return 0;

@@ -45,5 +45,3 @@ int mirror_report(struct mirror_turn *turn, struct err *err);
 /* Opens the mirror, or checks that its folder is still the one that was opened. */
 int mirror_attach(struct mirror *mirror, const struct place *place, struct err *err);
 void mirror_skip(struct mirror *mirror, const char *path, const char *reason);
-/* The error that makes the daemon start a new epoch. */
-int mirror_stale(struct err *err);

@@ -22,7 +22,8 @@ static enum apply_result apply_with_force(struct delivery *delivery, const struc
 		return result;
 	struct stat status;
 	AUTO_FREE char *parent = path_parent(arrival->path);
-	AUTO_FD int fd = confine_open(delivery->replica->root_fd, parent, O_RDONLY | O_DIRECTORY, 0);
+	AUTO_FD int fd =
+		confine_open(delivery->replica->root_fd, parent, O_RDONLY | O_DIRECTORY, 0);
 	if (fd >= 0 && fstat(fd, &status) == 0 && fchmod(fd, status.st_mode | S_IWUSR) == 0) {
 		result = apply_arrival(delivery, arrival, seen);
 		fchmod(fd, status.st_mode);
@@ -102,7 +103,8 @@ static int settle(struct replica *replica, struct wire *wire, struct err *err)
 	return 0;
 }
 
-static int take_rules(struct mirror *mirror, struct buf *encoded, struct span piece, struct err *err)
+static int take_rules(struct mirror *mirror, struct buf *encoded, struct span piece,
+		      struct err *err)
 {
 	if (encoded->len + piece.len > IGNORE_MAX_BYTES)
 		return err_set(err, ERR_LIMIT, "the ignore rules are over the limit");
@@ -126,7 +128,8 @@ static int take_body(struct mirror_turn *turn, struct err *err)
 	delivery_init(&delivery, &mirror->replica, mirror->state_fd, "staging");
 	struct message message;
 	int status;
-	while ((status = stream_receive(&message, turn->stream, err)) == 0 && message.type != MSG_END) {
+	while ((status = stream_receive(&message, turn->stream, err)) == 0 &&
+	       message.type != MSG_END) {
 		if (message.type == MSG_RULES)
 			status = take_rules(mirror, &rules, message.payload, err);
 		else if (message.type == MSG_SETTLE)
@@ -135,8 +138,8 @@ static int take_body(struct mirror_turn *turn, struct err *err)
 			status = delivery_receive(&delivery, turn->stream, &message, err);
 		else
 			status = stream_unexpected(&message, err);
-		if (status < 0 ||
-		    (delivery.count == DELIVERY_BATCH && carry_out_batch(mirror, &delivery, err) < 0))
+		if (status < 0 || (delivery.count == DELIVERY_BATCH &&
+				   carry_out_batch(mirror, &delivery, err) < 0))
 			return -1;
 	}
 	if (status < 0)
@@ -149,12 +152,14 @@ static int await_earlier_pushes(struct mirror_turn *turn, struct err *err)
 {
 	struct mirror *mirror = turn->mirror;
 	uint64_t needed = turn->turn.sequence - (turn->turn.flags & TURN_PUSH ? 1 : 0);
-	for (int polls = 0; mirror->report.epoch == turn->turn.epoch && polls < ORDER_POLLS; polls++) {
+	for (int polls = 0; mirror->report.epoch == turn->turn.epoch && polls < ORDER_POLLS;
+	     polls++) {
 		if (mirror->report.sequence >= needed)
 			return 0;
-		polls -= cond_wait_until(&mirror->pushed, &mirror->lock, clock_now_ms() + ORDER_POLL_MS);
+		polls -= cond_wait_until(&mirror->pushed, &mirror->lock,
+					 clock_now_ms() + ORDER_POLL_MS);
 	}
-	return mirror_stale(err);
+	return turn_stale(err);
 }
 
 int mirror_take_push(struct mirror_turn *turn, struct err *err)
@@ -165,7 +170,8 @@ int mirror_take_push(struct mirror_turn *turn, struct err *err)
 		return -1;
 	turn_get(&turn->turn, &message.wire);
 	LOCK_SCOPE(&mirror->lock);
-	if (wire_finish(&message.wire, "turn", err) < 0 || mirror_attach(mirror, turn->place, err) < 0 ||
+	if (wire_finish(&message.wire, "turn", err) < 0 ||
+	    mirror_attach(mirror, turn->place, err) < 0 ||
 	    (!(turn->turn.flags & TURN_VERIFY) && await_earlier_pushes(turn, err) < 0))
 		return -1;
 	if (!(turn->turn.flags & TURN_PUSH))

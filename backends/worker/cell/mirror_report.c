@@ -69,8 +69,8 @@ static void plan(struct changes *changes, struct mirror *mirror, const struct tu
 	}
 }
 
-static int prepare(struct buf *head, struct changes *changes, int *tree_fd, struct mirror_turn *turn,
-		   struct err *err)
+static int prepare(struct buf *head, struct changes *changes, int *tree_fd,
+		   struct mirror_turn *turn, struct err *err)
 {
 	struct mirror *mirror = turn->mirror;
 	struct report *report = &mirror->report;
@@ -79,8 +79,8 @@ static int prepare(struct buf *head, struct changes *changes, int *tree_fd, stru
 		mirror->watcher = watcher_new();
 	scan_use_watcher(&mirror->replica, mirror->watcher);
 	/* Checked after the scan: a root that is being removed must not pass for deleted files. */
-	if (scan_refresh(&mirror->replica, mirror->rules_changed || (turn->turn.flags & TURN_THOROUGH),
-			 err) < 0 ||
+	if (scan_refresh(&mirror->replica,
+			 mirror->rules_changed || (turn->turn.flags & TURN_THOROUGH), err) < 0 ||
 	    mirror_attach(mirror, turn->place, err) < 0)
 		return -1;
 	mirror->rules_changed = false;

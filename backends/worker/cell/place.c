@@ -57,7 +57,8 @@ int place_open(struct place *place, const char *root, int root_fd,
 	if (settings->mirrored)
 		view_protect_git(place->view, "sync.protect");
 	for (size_t i = 0; i < settings->protected_paths.count; i++) {
-		AUTO_FREE char *path = path_join(VISIBLE_WORKSPACE, settings->protected_paths.items[i]);
+		AUTO_FREE char *path =
+			path_join(VISIBLE_WORKSPACE, settings->protected_paths.items[i]);
 		view_protect(place->view, path, "sync.protect");
 	}
 	const char *copy = settings->read_only ? VISIBLE_AGENT : VISIBLE_WORKSPACE;
