@@ -75,9 +75,10 @@ class Rsync(Pair):
         self.remote = rig.lab.new_dir()
         *self.ssh, self.host = rig.control_master(relay)
         subprocess.run(["cp", "-a", f"{local}/.", self.remote], check=True)
+        rig.lab.default_account.adopt(self.remote)
 
     def turn(self, command: str) -> None:
-        rsync = ["rsync", "-a", "--delete", "--modify-window=-1", "-e", shlex.join(self.ssh)]
+        rsync = ["rsync", "-rlpt", "--delete", "--modify-window=-1", "-e", shlex.join(self.ssh)]
         ends = [f"{self.local}/", f"{self.host}:{self.remote}/"]
         run = [*self.ssh, self.host, f"cd {self.remote} && {command}"]
         for argv in [*rsync, *ends], run, [*rsync, *reversed(ends)]:
