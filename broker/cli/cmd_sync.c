@@ -102,11 +102,11 @@ static void render_undo(struct buf *out, const json_t *result)
 
 static void render_release(struct buf *out, const json_t *result)
 {
-	const json_t *released = json_object_get(result, "released");
-	bool any = json_is_true(released) || json_integer_value(released) > 0 ||
-		   json_array_size(released) > 0;
-	buf_add_str(out, any ? "Released. The ignore rules alone decide whether it syncs.\n" :
-			       "Nothing was held there.\n");
+	json_int_t released = count_of(result, "released");
+	if (released)
+		buf_printf(out, "Released %lld hold%s.\n", released, released == 1 ? "" : "s");
+	else
+		buf_add_str(out, "Nothing was held there.\n");
 }
 
 static int undo(const struct invocation *invocation, json_t *params, struct err *err)
