@@ -129,6 +129,9 @@ int rules_hold(struct rules *rules, const struct strv *ignored_paths, struct err
 	if (holds_save(rules->store_fd, &stored, err) < 0)
 		return -1;
 	/* The holds for others must not keep this sandbox's own turn from finishing. */
+	stamps_clear(&rules->hold_stamps);
+	stamps_add(&rules->hold_stamps, rules->store_fd, HOLDS_FILE);
+	rules->hold_stamps.too_recent = false;
 	path_set_settle(&held);
 	path_set_replace(&rules->ignore->held, &held);
 	rules_changed(rules);
@@ -162,7 +165,10 @@ int rules_narrow_holds(struct strv *kept, struct rules *rules, struct err *err)
 		if (is_uncovered(&rules->fresh_holds[i]))
 			strv_add(&uncovered, rules->fresh_holds[i].path);
 	}
+	/* A hold for others may now hide a path that this sandbox was syncing. */
+	rules->news |= rules->plain && uncovered.count > 0;
 	rules_forget_fresh_holds(rules);
+	stamps_clear(&rules->hold_stamps);
 	path_set_settle(&fresh);
 	path_set_settle(&uncovered);
 	strv_extend(kept, &uncovered);

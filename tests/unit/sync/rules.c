@@ -242,10 +242,12 @@ TEST(what_only_other_sandboxes_ignored_is_held_too)
 	scene.options.gitignore = false;
 	open_rules("w");
 	assert_int_equal(rules_hold(scene.rules, &none, &scene.err), 0);
+	assert_int_equal(refresh(), 0);
 	assert_false(ignored("a.o", false));
 	put("w/.gitignore", "*.o");
 	assert_int_equal(rules_narrow_holds(&kept, scene.rules, &scene.err), 0);
 	assert_int_equal(kept.count, 2);
+	assert_int_equal(refresh(), 1);
 	assert_false(ignored("a.o", false));
 	strv_clear(&scene.options.exclude);
 	scene.options.gitignore = true;
