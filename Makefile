@@ -33,7 +33,8 @@ broker_SOURCES := $(filter-out %/main.c,\
 	$(call sources_in,broker broker/admin broker/bridge broker/daemon broker/mirror broker/tools broker/tools/text))
 CLI_SOURCES := $(call sources_in,broker/cli) broker/json.c broker/state_dir.c
 SSH_SOURCES := $(call sources_in,backends/ssh/libssh)
-WORKER_SOURCES := $(call sources_in,backends/worker backends/worker/*) backends/protocol.c
+WORKER_SOURCES := $(call sources_in,backends/worker backends/worker/*) backends/protocol.c \
+	$(wildcard backends/isolation.c backends/binds.c)
 
 archives_of = $(patsubst %,$(BUILD)/lib/lib%.a,$(1))
 LAYERS := broker backends sync secrets config base

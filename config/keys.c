@@ -68,6 +68,18 @@ static const char *const modes[] = { "off", "non-main", "all", NULL };
 static const char *const scopes[] = { "session", "agent", "shared", NULL };
 static const char *const accesses[] = { "none", "ro", "rw", NULL };
 static const char *const workspace_modes[] = { "remote", "mirror", NULL };
+static const char *const isolation_modes[] = { "auto", "required", "off", NULL };
+static const char *const network_modes[] = { "none", "allowlist", "open", NULL };
+
+const char *isolation_mode_name(enum isolation_mode mode)
+{
+	return isolation_modes[mode];
+}
+
+const char *network_mode_name(enum network_mode mode)
+{
+	return network_modes[mode];
+}
 
 const char *sandbox_mode_name(enum sandbox_mode mode)
 {
@@ -119,6 +131,32 @@ static const struct key sync_keys[] = {
 	ROW("protect", KEY_LIST, SETTING(sync.protect), .fallback = "['hooks', 'git-hooks']"),
 	ROW("maxFiles", KEY_INTEGER, SETTING(sync.max_files), .fallback = "250000"),
 	ROW("maxBytes", KEY_SIZE, SETTING(sync.max_bytes), .fallback = "'16g'"),
+	{ 0 },
+};
+
+static const struct key isolation_keys[] = {
+	ROW("mode", KEY_ENUM, SETTING(isolation.mode), .choices = isolation_modes,
+	    .fallback = "'auto'"),
+	ROW("network", KEY_ENUM, SETTING(isolation.network), .choices = network_modes,
+	    .fallback = "'none'"),
+	ROW("allowHosts", KEY_LIST, SETTING(isolation.allow_hosts)),
+	ROW("binds", KEY_LIST, FIELD(struct settings, isolation.binds, KEY_CONCAT)),
+	ROW("allowedBindRoots", KEY_LIST, SETTING(isolation.allowed_bind_roots)),
+	ROW("env", KEY_MAP, SETTING(isolation.env)),
+	ROW("setupCommand", KEY_STRING, SETTING(isolation.setup_command)),
+	ROW("memory", KEY_SIZE, SETTING(isolation.memory_bytes)),
+	ROW("pidsLimit", KEY_INTEGER, SETTING(isolation.pids_limit), .fallback = "1024"),
+	ROW("cpus", KEY_NUMBER, SETTING(isolation.cpus)),
+	ROW("diskLimit", KEY_SIZE, SETTING(isolation.disk_bytes)),
+	ROW("tmpSize", KEY_SIZE, FIELD(struct settings, isolation.tmp_bytes, KEY_POSITIVE),
+	    .fallback = "'2g'"),
+	ROW("idleSeconds", KEY_INTEGER, SETTING(isolation.idle_seconds), .fallback = "600",
+	    .max = 1000000),
+	{ 0 },
+};
+
+static const struct key git_keys[] = {
+	ROW("writable", KEY_BOOL, SETTING(git_writable), .fallback = "false"),
 	{ 0 },
 };
 
@@ -187,6 +225,8 @@ const struct key sandbox_keys[] = {
 	    .fallback = "'remote'"),
 	ROW("owner", KEY_STRING, SETTING(owner)),
 	ROW("ssh", KEY_SECTION, .flags = KEY_SHARED, .children = ssh_keys),
+	ROW("isolation", KEY_SECTION, .flags = KEY_SHARED, .children = isolation_keys),
+	ROW("git", KEY_SECTION, .children = git_keys),
 	ROW("sync", KEY_SECTION, .children = sync_keys),
 	ROW("workspaceRoot", KEY_PATH, SETTING(private_root)),
 	ROW("sessionToolsVisibility", KEY_ENUM, .flags = KEY_UNUSED, CHOICES("spawned", "all")),

@@ -31,6 +31,22 @@ struct sync_settings {
 	uint64_t max_files, max_bytes;
 };
 
+enum isolation_mode { ISOLATION_AUTO, ISOLATION_REQUIRED, ISOLATION_OFF };
+enum network_mode { NETWORK_NONE, NETWORK_ALLOWLIST, NETWORK_OPEN };
+
+const char *isolation_mode_name(enum isolation_mode mode);
+const char *network_mode_name(enum network_mode mode);
+
+/* Paths are the host's. A limit of 0 is none. */
+struct isolation_settings {
+	enum isolation_mode mode;
+	enum network_mode network;
+	struct strv allow_hosts, binds, allowed_bind_roots, env;
+	char *setup_command;
+	uint64_t memory_bytes, pids_limit, disk_bytes, tmp_bytes, idle_seconds;
+	double cpus;
+};
+
 enum origin_kind {
 	ORIGIN_DEFAULT, /* built in */
 	ORIGIN_FILE,
@@ -70,6 +86,8 @@ struct settings {
 	char *private_root; /* holds the local folders of `none` mirrors; NULL for the default */
 	struct ssh_settings ssh;
 	struct sync_settings sync;
+	struct isolation_settings isolation;
+	bool git_writable;
 
 	/* Why the workspace may not be used, or NULL; see settings_check_workspace(). */
 	const char *workspace_objection;

@@ -1,0 +1,28 @@
+/* The one check of bind mounts, for the jail and for containers. It runs on the host in question.
+ */
+#pragma once
+
+#include "base/err.h"
+#include "base/strv.h"
+
+struct bind {
+	char *source; /* with every symlink resolved */
+	char *target; /* absolute and normalized */
+	bool read_only;
+};
+
+struct bind_policy {
+	const char *config_key; /* named in errors */
+	const char *home;	/* of the account, for "~/" and its secret folders; may be NULL */
+	/* Absolute paths that a source may not be, hold or lie in, besides the built-in ones. */
+	const struct strv *blocked;
+	/* If there are any, a source must lie in one of these. */
+	const struct strv *allowed_roots;
+	/* Absolute paths that a target may not be, hold or lie in. */
+	const struct strv *reserved_targets;
+};
+
+/* Parses "source:target[:ro|rw]" and checks it. The source need not exist. */
+int bind_check(struct bind *bind, const char *text, const struct bind_policy *policy,
+	       struct err *err);
+void bind_clear(struct bind *bind);

@@ -1,0 +1,66 @@
+#include "backends/isolation.h"
+
+const char *isolation_level_name(enum isolation_level level)
+{
+	static const char *const names[] = { "none", "landlock", "bubblewrap" };
+	return names[level];
+}
+
+const char *limit_key(enum limit_kind kind)
+{
+	static const char *const keys[] = { "memory", "pidsLimit", "cpus", "diskLimit" };
+	return keys[kind];
+}
+
+void jail_spec_clear(struct jail_spec *spec)
+{
+	strv_clear(&spec->allow_hosts);
+	strv_clear(&spec->binds);
+	strv_clear(&spec->allowed_bind_roots);
+	strv_clear(&spec->hidden);
+	strv_clear(&spec->read_only);
+}
+
+void jail_spec_put(struct buf *out, const struct jail_spec *spec)
+{
+	wire_put_u8(out, (uint8_t)spec->mode);
+	wire_put_u8(out, (uint8_t)spec->network);
+	wire_put_strv(out, &spec->allow_hosts);
+	wire_put_strv(out, &spec->binds);
+	wire_put_strv(out, &spec->allowed_bind_roots);
+	for (int i = 0; i < LIMIT_COUNT; i++)
+		wire_put_u64(out, spec->limits[i]);
+	wire_put_u64(out, spec->tmp_bytes);
+	wire_put_strv(out, &spec->hidden);
+	wire_put_strv(out, &spec->read_only);
+}
+
+void jail_spec_get(struct jail_spec *spec, struct wire *wire)
+{
+	spec->mode = wire_u8(wire);
+	spec->network = wire_u8(wire);
+	wire->bad = wire->bad || spec->mode > JAIL_OFF || spec->network > JAIL_NETWORK_OPEN;
+	wire_strv(wire, &spec->allow_hosts);
+	wire_strv(wire, &spec->binds);
+	wire_strv(wire, &spec->allowed_bind_roots);
+	for (int i = 0; i < LIMIT_COUNT; i++)
+		spec->limits[i] = wire_u64(wire);
+	spec->tmp_bytes = wire_u64(wire);
+	wire_strv(wire, &spec->hidden);
+	wire_strv(wire, &spec->read_only);
+}
+
+void jail_status_put(struct buf *out, const struct jail_status *status)
+{
+	wire_put_u8(out, (uint8_t)status->level);
+	wire_put_u8(out, status->hard_limits);
+	wire_put_str(out, status->shortfall);
+}
+
+void jail_status_get(struct jail_status *status, struct wire *wire)
+{
+	status->level = wire_u8(wire);
+	status->hard_limits = wire_u8(wire);
+	status->shortfall = wire_str(wire);
+	wire->bad = wire->bad || status->level >= LEVEL_COUNT;
+}

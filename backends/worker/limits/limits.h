@@ -1,0 +1,43 @@
+/* Holding a jail to its memory, process, processor and disk limits. */
+#pragma once
+
+#include "backends/isolation.h"
+#include "backends/worker/incidents.h"
+
+#include <sys/types.h>
+
+struct limits;
+
+/* All is borrowed, and outlives the limits. */
+struct limits_subject {
+	const uint64_t *values; /* by enum limit_kind */
+	enum isolation_level level;
+	/* The jail is this process and the cell's other descendants. It has run no command yet. */
+	pid_t top;
+	int root_fd; /* the sandbox's root on the host */
+	/* A workspace used in place, which is not below the root, or -1. */
+	int workspace_fd;
+	/* The jail's own "/", in which /tmp and /dev/shm are memory; -1 below bubblewrap. */
+	int jail_root_fd;
+	struct incidents *incidents;
+};
+
+/* In the cell, once the jail is up: a delegated cgroup if there is one, and the watchdog. */
+struct limits *limits_start(const struct limits_subject *subject, struct err *err);
+/* After the jail has ended. NULL is allowed. */
+void limits_stop(struct limits *limits);
+/* As in struct jail_status. */
+uint8_t limits_hard(const struct limits *limits);
+
+/*
+ * Around each command, from any thread; the watchdog rests while none is between the two. The
+ * second comes when the last of the command's processes has gone.
+ */
+void limits_command_starts(struct limits *limits);
+void limits_command_gone(struct limits *limits);
+/* Just before a command's result is sent: records any limit that has been hit meanwhile. Cheap. */
+void limits_review(struct limits *limits, bool command_failed);
+
+/* In a command's own process, just before exec: rlimits, affinity, priority, OOM score. */
+void limits_bind_command(const uint64_t values[LIMIT_COUNT], enum isolation_level level,
+			 uint8_t hard_limits);
