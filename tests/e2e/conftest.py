@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from harness import Broker, Lab, Relay, Sshd, SshdOptions, Unavailable
+from harness.mirror import Mirror
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -65,6 +66,11 @@ def local_broker(make_broker):
 @pytest.fixture
 def ssh_broker(make_broker):
     return make_broker("ssh")
+
+
+@pytest.fixture
+def mirror(make_broker):
+    return Mirror(make_broker("ssh"))
 
 
 @pytest.fixture(params=["local", "ssh"])

@@ -6,6 +6,7 @@ Fixtures, from tests/e2e/conftest.py. All that they start ends with the test.
 
     broker            a Broker on `local`, then on `ssh`, as an ordinary user on both sides
     local_broker, ssh_broker        just the one
+    mirror            an ssh broker in mirror mode; see harness.mirror
     every_broker      `broker` for each mix of root and user on the gateway and the host
     make_broker(backend="ssh", sshd=, gateway=, login=, relay=, **sandbox_settings)
     sshd              shared between tests: do not change it, and compare logins() with before

@@ -21,8 +21,8 @@ class Relay:
         self._server_port = server_port
         self._sockets: list[socket.socket] = []
         self._lock = threading.RLock()
-        self._flowing = threading.Event()
-        self._flowing.set()
+        self._flowing = {"up": threading.Event(), "down": threading.Event()}
+        self.thaw()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -50,10 +50,16 @@ class Relay:
 
     def freeze(self) -> None:
         """Pass nothing on, and tell neither side, until thaw()."""
-        self._flowing.clear()
+        for flowing in self._flowing.values():
+            flowing.clear()
+
+    def mute_client(self) -> None:
+        """As freeze(), but only towards the server."""
+        self._flowing["up"].clear()
 
     def thaw(self) -> None:
-        self._flowing.set()
+        for flowing in self._flowing.values():
+            flowing.set()
 
     def close(self) -> None:
         with suppress(OSError):
@@ -88,7 +94,7 @@ class Relay:
             due, data = in_flight.get()
             if (pause := due - time.monotonic()) > 0:
                 time.sleep(pause)
-            self._flowing.wait()
+            self._flowing[direction].wait()
             with suppress(OSError):
                 if data:
                     self._send(sink, data, direction)
