@@ -57,6 +57,18 @@ bool turn_is_stale(const struct err *err)
 	return err->kind == ERR_CONFLICT && err->sys_errno == ESTALE;
 }
 
+int turn_clash(struct err *err)
+{
+	err_set(err, ERR_CONFLICT, "a local change met one of the sandbox's");
+	err->sys_errno = EALREADY;
+	return err_hint(err, "Try again.");
+}
+
+bool turn_is_clash(const struct err *err)
+{
+	return err->kind == ERR_CONFLICT && err->sys_errno == EALREADY;
+}
+
 void turn_put(struct buf *out, const struct turn *turn)
 {
 	wire_put_u64(out, turn->epoch);

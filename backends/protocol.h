@@ -129,6 +129,8 @@ enum turn_flag {
 	TURN_THOROUGH = 4,
 	TURN_NAMES_ONLY = 8,
 	TURN_EVERYTHING = 16, /* do not report changed rule files ahead of the rest */
+	/* If a pushed change needs another turn, the request is refused. */
+	TURN_STRICT = 32,
 };
 
 struct turn {
@@ -141,6 +143,9 @@ struct turn {
 /* The error for a request that was not run because the daemon must start a new epoch. */
 int turn_stale(struct err *err);
 bool turn_is_stale(const struct err *err);
+/* The error for a request that was not run because of TURN_STRICT. */
+int turn_clash(struct err *err);
+bool turn_is_clash(const struct err *err);
 void turn_put(struct buf *out, const struct turn *turn);
 void turn_get(struct turn *turn, struct wire *wire);
 

@@ -92,10 +92,15 @@ bool bridge_recover(struct call *call, struct err *err)
 {
 	struct passage *passage = call->passage;
 	bool stale = turn_is_stale(err);
+	bool clashed = turn_is_clash(err);
 	if (!passage || !passage->visit || call->cancelled ||
-	    !(stale || err->kind == ERR_VANISHED) || !frame_reader_rewind(&call->input))
+	    !(stale || clashed || err->kind == ERR_VANISHED) || !frame_reader_rewind(&call->input))
 		return false;
 	call->winds_up = false;
+	if (clashed) {
+		visit_reconcile(passage->visit);
+		return true;
+	}
 	visit_doubt(passage->visit);
 	/* The local folder is canonical, so a new root loses nothing that had come back. */
 	int removed = stale ? 0 : steward_destroy(call, &passage->record, err);

@@ -79,6 +79,9 @@ static int sync_back(struct call *call, const char *sandbox, struct err *err)
 		if (outcome->failure) {
 			*err = *outcome->failure;
 			status = -1;
+		} else if (outcome->deferred) {
+			err_set(err, ERR_IO, "a path that the sandbox changed cannot be read here");
+			status = err_hint(err, "`sandbox sync` names it; make it readable.");
 		}
 		call_set(call, "sync", visit_end(passage.visit));
 	}

@@ -1,9 +1,13 @@
 #include "broker/mirror/judge.h"
 
+#include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "sync/scan.h"
 
+#include <fcntl.h>
+
+#define MAX_LINK_HOPS 40
 #define LEADS_OUT "it is a symlink that may lead out of the workspace"
 
 static bool has_withheld_name(const char *path)
@@ -36,6 +40,7 @@ static bool climbs_out(const char *path, const char *target)
 /* The workspace's own links may lead out, and the new one through them. */
 static bool resolves_outside(const char *workspace, const char *destination)
 {
+	int hops = 0;
 	for (AUTO_FREE char *path = path_join(workspace, destination);;) {
 		AUTO_FREE char *real = realpath(path, NULL);
 		if (real)
@@ -43,7 +48,13 @@ static bool resolves_outside(const char *workspace, const char *destination)
 		if (!path_below(path, workspace))
 			return true;
 		AUTO_FREE char *longer = path;
+		AUTO_FREE char *target = file_read_link(AT_FDCWD, longer);
 		path = path_parent(longer);
+		/* A dangling link leads somewhere too: writing to it makes that file. */
+		if (target && hops++ < MAX_LINK_HOPS) {
+			AUTO_FREE char *folder = path;
+			path = *target == '/' ? mem_take(&target) : path_join(folder, target);
+		}
 	}
 }
 

@@ -14,6 +14,8 @@ struct outcome {
 	uint64_t pushed, pulled, deleted;
 	struct remarks conflicts, skipped;
 	unsigned turn;
+	/* A change stays in the sandbox because its path cannot be read here. */
+	bool deferred;
 	struct err *failure; /* the first */
 };
 

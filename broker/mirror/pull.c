@@ -118,6 +118,8 @@ static void decide(struct pull *pull, const struct arrival *arrival)
 		remarks_add(&pull->visit->outcome.skipped, arrival->path, judgement.reason);
 		if (judgement.verdict == VERDICT_DECLINE)
 			answer(pull, arrival, SETTLE_DECLINE);
+		else
+			pull->visit->outcome.deferred |= arrival->now.kind != KIND_ABSENT;
 	}
 }
 

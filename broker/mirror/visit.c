@@ -47,7 +47,8 @@ int visit_push(struct visit *visit, struct err *err)
 	if (!stream)
 		return -1;
 	call_set_stream(visit->call, stream);
-	visit->report_due = push_send(visit, stream, 0, true, err) == 0;
+	enum turn_flag flags = visit->reconciled ? 0 : TURN_STRICT;
+	visit->report_due = push_send(visit, stream, flags, true, err) == 0;
 	return visit->report_due ? 0 : -1;
 }
 
@@ -171,6 +172,17 @@ void visit_pull(struct visit *visit)
 	visit->report_due = false;
 	if (due && pull_after_answer(visit, stream, &err) < 0)
 		outcome_fail(&visit->outcome, &err);
+}
+
+void visit_reconcile(struct visit *visit)
+{
+	/* The turn after the request meets any failure again, unless the request has mended it. */
+	struct err ignored;
+	visit->report_due = false;
+	visit->reconciled = true;
+	call_set_stream(visit->call, NULL);
+	LOCK_SCOPE(&visit->mirror->lock);
+	take_turns(visit, 0, true, &ignored);
 }
 
 void visit_doubt(struct visit *visit)

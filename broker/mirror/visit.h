@@ -13,6 +13,8 @@ struct visit {
 	struct history_turn *history;
 	/* The call's stream has a push on it, so a report follows its answer. */
 	bool report_due;
+	/* Clashes have been dealt with once; any that are left do not hold the request up. */
+	bool reconciled;
 };
 
 /* With `as_stored`, it goes by the options of the sandbox's last call, not by the call's config. */
@@ -25,6 +27,8 @@ json_t *visit_end(struct visit *visit);
 int visit_push(struct visit *visit, struct err *err);
 /* After the answer to a request, brings back the sandbox's changes. A failure is an outcome. */
 void visit_pull(struct visit *visit);
+/* After a request was refused for a clash, takes the sandbox's side of it out of the way. */
+void visit_reconcile(struct visit *visit);
 /* Has the next turn check that the cell is in step. */
 void visit_doubt(struct visit *visit);
 /* Scans both sides in full and takes turns until they agree. Single files fail in the outcome. */

@@ -100,10 +100,12 @@ int mirror_attach(struct mirror *mirror, const struct place *place, struct err *
 	const char *folder = place->agent_dir ? ROOT_AGENT : ROOT_WORKSPACE;
 	struct stat named, opened, mark;
 	mirror->used_ms = clock_now_ms();
-	if (!place_root_exists(place->root, place->root_fd) ||
-	    fstatat(place->root_fd, ROOT_STATE "/" ROOT_MARK, &mark, 0) < 0 ||
-	    fstatat(place->root_fd, folder, &named, AT_SYMLINK_NOFOLLOW) < 0 ||
-	    !S_ISDIR(named.st_mode))
+	bool found = fstatat(place->root_fd, ROOT_STATE "/" ROOT_MARK, &mark, 0) == 0 &&
+		     fstatat(place->root_fd, folder, &named, AT_SYMLINK_NOFOLLOW) == 0;
+	/* What is left of a vanished root gets deleted, so only true absence counts. */
+	if (!found && errno != ENOENT && errno != ENOTDIR)
+		return err_sys(err, "cannot look into %s", place->root);
+	if (!found || !S_ISDIR(named.st_mode) || !place_root_exists(place->root, place->root_fd))
 		return err_set(err, ERR_VANISHED, "the sandbox's root %s has vanished",
 			       place->root);
 	bool was_open = mirror->tree_fd >= 0;

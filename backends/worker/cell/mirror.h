@@ -16,6 +16,8 @@ struct mirror {
 	struct index index;
 	struct ignore *ignore;
 	bool rules_changed;
+	/* The push in hand met a change of the sandbox's, or lacked content. */
+	bool clashed;
 	struct watcher *watcher;
 	int64_t used_ms;
 	/* The next report, as far as it is known. */

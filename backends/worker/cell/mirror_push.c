@@ -36,10 +36,12 @@ static bool carry_out(struct mirror *mirror, struct delivery *delivery, struct i
 		      const struct arrival *arrival)
 {
 	const struct replica_hooks *hooks = &mirror->replica.hooks;
-	if (arrival->state == ARRIVAL_BROKEN)
+	if (arrival->state == ARRIVAL_BROKEN) {
 		mirror_skip(mirror, arrival->path, strerror(arrival->failure));
-	else if (arrival->state != ARRIVAL_READY)
+	} else if (arrival->state != ARRIVAL_READY) {
 		mirror->report.flags |= REPORT_MORE;
+		mirror->clashed = true;
+	}
 	if (arrival->state != ARRIVAL_READY)
 		return false;
 
@@ -53,8 +55,10 @@ static bool carry_out(struct mirror *mirror, struct delivery *delivery, struct i
 			    "the sandbox has something ignored, special or unreadable there");
 		return false;
 	}
-	if (seen.blocked || !version_equal(&seen.version, &arrival->base))
+	if (seen.blocked || !version_equal(&seen.version, &arrival->base)) {
+		mirror->clashed = true;
 		return false;
+	}
 
 	enum apply_result result = apply_with_force(delivery, arrival, &seen);
 	if (result == APPLY_NOT_EMPTY && arrival->now.kind == KIND_ABSENT) {
@@ -65,6 +69,7 @@ static bool carry_out(struct mirror *mirror, struct delivery *delivery, struct i
 	}
 	if (result == APPLY_FAILED || result == APPLY_NOT_EMPTY)
 		mirror_skip(mirror, arrival->path, strerror(errno));
+	mirror->clashed |= result == APPLY_OVERTAKEN || result == APPLY_NOT_EMPTY;
 	return result == APPLY_DONE;
 }
 
@@ -178,10 +183,13 @@ int mirror_take_push(struct mirror_turn *turn, struct err *err)
 		return 0;
 
 	struct err ignored;
+	mirror->clashed = false;
 	int status = take_body(turn, err);
 	index_save(&mirror->index, &mirror->replica, &ignored);
 	mirror->report.epoch = status == 0 ? turn->turn.epoch : 0;
 	mirror->report.sequence = turn->turn.sequence;
 	pthread_cond_broadcast(&mirror->pushed);
-	return status;
+	if (status < 0 || !mirror->clashed || !(turn->turn.flags & TURN_STRICT))
+		return status;
+	return turn_clash(err);
 }
