@@ -31,6 +31,21 @@ static enum apply_result apply_with_force(struct delivery *delivery, const struc
 	return result;
 }
 
+/* Removes the folders above a deleted path whose own deletion was only waiting for it. */
+static void finish_folder_deletions(struct replica *replica, const struct item *deleted)
+{
+	AUTO_BUF struct buf path = { 0 };
+	for (struct item *folder = deleted->parent;
+	     (folder->flags & ITEM_DECLINED) && folder->base.kind == KIND_ABSENT;
+	     folder = folder->parent) {
+		AUTO_FD int parent_fd =
+			confine_open_parent(replica->root_fd, item_path(&path, folder));
+		if (parent_fd < 0 || unlinkat(parent_fd, folder->name, AT_REMOVEDIR) < 0)
+			return;
+		replica_mark(replica, folder, ITEM_TOUCHED);
+	}
+}
+
 /* Returns whether the change now holds. */
 static bool carry_out(struct mirror *mirror, struct delivery *delivery, struct item *item,
 		      const struct arrival *arrival)
@@ -84,6 +99,8 @@ static int carry_out_batch(struct mirror *mirror, struct delivery *delivery, str
 		bool holds = carry_out(mirror, delivery, item, arrival);
 		if (holds)
 			replica_set_base(replica, item, &arrival->now);
+		if (holds && arrival->now.kind == KIND_ABSENT)
+			finish_folder_deletions(replica, item);
 		replica_mark(replica, item, ITEM_TOUCHED | (holds ? 0 : ITEM_UNSETTLED));
 	}
 	return delivery_end_batch(delivery, err);
