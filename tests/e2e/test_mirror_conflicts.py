@@ -114,6 +114,24 @@ def test_a_command_sees_the_local_version_of_a_conflict(mirror):
     assert b"remote" in mirror.kept()
 
 
+@pytest.mark.parametrize("command", [["write", "in"], ["exec", "-c", "cat > in"]])
+def test_a_conflict_found_before_a_call_costs_none_of_its_input(mirror, command):
+    mirror.start({"f": "base"})
+    for side in ("local", "remote"):
+        with mirror.side(side) as top:
+            (top / "f").write_text(side)
+    mirror.broker.run(*command, input=noise(6 * MIB))
+    assert tree(mirror.local) == {"f": ("file", b"local"), "in": ("file", noise(6 * MIB))}
+
+
+def test_a_command_sees_a_renamed_file_whose_old_name_the_sandbox_changed(mirror):
+    mirror.start({"old": "base" * 1000})
+    (mirror.local / "old").rename(mirror.local / "new")
+    (mirror.remote / "old").write_text("theirs")
+    assert mirror.out("ls; cat new") == "new\n" + "base" * 1000
+    assert b"theirs" in mirror.kept()
+
+
 def test_the_same_change_on_both_sides_is_no_conflict(mirror):
     mirror.start({"f": "base", "gone": ""})
     paused = mirror.pause(then="printf same > f; rm gone; mkdir d; printf same > d/new")

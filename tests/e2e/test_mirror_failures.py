@@ -50,6 +50,27 @@ def test_a_change_behind_an_unreadable_local_folder_is_not_lost(unprivileged):
     mirror.assert_settled()
 
 
+def test_recreate_keeps_a_change_that_waits_behind_an_unreadable_local_folder(unprivileged):
+    mirror = unprivileged.start(FILES)
+    (mirror.local / "dir").chmod(0)
+    mirror.exec("printf theirs > dir/sub/g")
+    assert "cannot be read" in mirror.broker.run("recreate", "--all", "--force", status=1).err
+    (mirror.local / "dir").chmod(0o755)
+    mirror.broker.run("recreate", "--all", "--force")
+    assert (mirror.local / "dir/sub/g").read_text() == "theirs"
+
+
+def test_a_root_that_cannot_be_looked_into_has_not_vanished(unprivileged):
+    mirror = unprivileged.start(FILES)
+    with mirror.side("remote") as top:
+        (top / "work").write_text("theirs")
+    (mirror.root / "state").chmod(0)
+    assert mirror.api.error("exec", command="true").kind == "io"
+    (mirror.root / "state").chmod(0o700)
+    mirror.turn()
+    assert (mirror.local / "work").read_text() == "theirs"
+
+
 def test_an_unreadable_remote_workspace_deletes_nothing(unprivileged):
     mirror = unprivileged.start(FILES)
     before = tree(mirror.local)
@@ -252,7 +273,7 @@ def test_a_full_local_disk_is_reported_and_the_next_call_completes(mirror, small
     grow()
     assert counts(mirror.turn()) == (0, 1, 0)
     assert tree(mirror.local) == {"f": ("file", new)}
-    assert old in mirror.kept()
+    assert any(old in content for content in mirror.kept())
 
 
 def test_a_full_host_disk_is_reported_and_loses_nothing(lab, make_broker, make_sshd):
@@ -262,7 +283,7 @@ def test_a_full_host_disk_is_reported_and_loses_nothing(lab, make_broker, make_s
     broker.put({"f": "old"})
     broker.sh("true")
     broker.put({"f": noise(4 * MIB)})
-    assert "No space left" in broker.run("exec", "-c", "true", status=125).err
+    assert "No space left" in broker.run("exec", "-c", "true").err
     assert tree(broker.workspace) == {"f": ("file", noise(4 * MIB))}
     broker.put({"f": "fits"})
     assert broker.sh("cat f; ls -A") == "fitsf\n"

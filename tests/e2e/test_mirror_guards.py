@@ -53,8 +53,8 @@ def test_local_changes_to_protected_paths_still_reach_the_sandbox(mirror):
 def test_a_folder_above_a_protected_path_cannot_be_swapped_or_removed(mirror):
     mirror.broker.configure(sync={"protect": ["ci/deploy"]})
     mirror.start({"ci/deploy/run": "ours", "nested/.git/HEAD": "ours", "nested/f": ""})
-    mirror.exec("rm -r ci nested; mkdir -p evil/deploy; echo > evil/deploy/run; ln -s evil ci")
-    mirror.exec("ln -s evil CI; echo > nested")
+    mirror.exec("mkdir -p evil/deploy; echo > evil/deploy/run")
+    mirror.exec("rm -r ci nested; ln -s evil ci; ln -s evil CI; echo > nested")
     assert (mirror.local / "ci/deploy/run").read_text() == "ours"
     assert (mirror.local / "nested/.git/HEAD").read_text() == "ours"
     assert not os.path.lexists(mirror.local / "CI")
@@ -95,7 +95,9 @@ def test_a_file_tool_aimed_at_a_protected_path_fails_naming_the_key(mirror):
 def test_symlinks_that_lead_out_do_not_come_back(mirror):
     mirror.start({"f": "ours", "d/keep": ""})
     (mirror.local / "exit").symlink_to(mirror.broker.home)
+    (mirror.local / "dangling").symlink_to("../not-yet")
     links = {
+        "to-dangling": "dangling",
         "absolute": str(mirror.broker.home),
         "up": "..",
         "d/up": "../../home",
@@ -107,7 +109,7 @@ def test_symlinks_that_lead_out_do_not_come_back(mirror):
     script = "; ".join(f"ln -sf {target} {name}" for name, target in links.items())
     sync = mirror.turn(f"ln -s .. d/top; {script}")
     assert paths(sync["skipped"]) == set(links)
-    assert set(tree(mirror.local)) == {"f", "d", "d/keep", "d/top", "exit"}
+    assert set(tree(mirror.local)) == {"f", "d", "d/keep", "d/top", "exit", "dangling"}
     assert (mirror.local / "f").read_text() == "ours"
 
 
@@ -175,8 +177,8 @@ def test_the_brokers_own_files_in_the_workspace_neither_leave_nor_change(make_br
     before = tree(mirror.local / "etc")
     assert mirror.out("find . -type f") == "./var/f\n"
     names = ["etc/config.json5", "etc/key", "var/state/planted", "VAR/State/planted"]
-    sync = mirror.turn(make_files(names))
-    assert [name for name in names if not is_reported(name, sync)] == []
+    assert [mirror.api.error("write", path=n, content="").kind for n in names] == ["denied"] * 4
+    mirror.exec(make_files(names))
     mirror.exec("rm -r etc var")
     assert tree(mirror.local / "etc") == before
     assert not list(mirror.local.rglob("planted"))

@@ -6,6 +6,7 @@ MIRROR_SEEDS=100:200 and MIRROR_ROUNDS=80 make a longer run.
 import itertools
 import os
 import random
+import re
 import shutil
 import time
 from contextlib import suppress
@@ -171,7 +172,10 @@ class Run:
                 call.result()
             self.relay.cut_after(1 << 60)
         # The cell may still be applying a push, which the next edits must not race with.
-        mirror.kill_cell() if rng.random() < 0.3 else self.wait_for_the_cell()
+        if rng.random() < 0.3:
+            mirror.kill_cell()
+        else:
+            self.wait_for_the_cell()
         self.reconnect()
 
     def wait_for_the_cell(self):
@@ -196,7 +200,11 @@ class Run:
             self.wait_for_the_cell()
 
     def assert_nothing_is_lost(self):
-        safe = versions(self.mirror.local) | set(map(label, self.mirror.kept()))
+        safe = versions(self.mirror.local)
+        for content in self.mirror.kept():
+            # A history's log holds small files and symlinks, between its own records.
+            is_log = content.startswith(b"SBHL")
+            safe.update(re.findall(rb"[lr]\d{5}", content) if is_log else [label(content)])
         assert self.local.owed - safe == set()
         assert self.remote.owed - safe - versions(self.mirror.remote) == set()
 

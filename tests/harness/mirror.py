@@ -118,7 +118,8 @@ class Mirror:
 
     def assert_settled(self) -> None:
         """The trees are equal, and a further turn has nothing to do."""
-        assert tree(self.remote) == tree(self.local)
+        unequal = {path for path, _ in tree(self.remote).items() ^ tree(self.local).items()}
+        assert not unequal, f"the trees differ at {sorted(unequal)}"
         sync = self.turn()
         assert (counts(sync), sync["conflicts"]) == ((0, 0, 0), []), sync
 
