@@ -22,7 +22,10 @@ struct bind_policy {
 	const struct strv *reserved_targets;
 };
 
-/* Parses "source:target[:ro|rw]" and checks it. The source need not exist. */
+/*
+ * Parses "source:target[:ro|rw]", which is read-only unless it says rw, and checks the source both
+ * as written and as resolved. The source need not exist. A failure leaves `bind` zeroed.
+ */
 int bind_check(struct bind *bind, const char *text, const struct bind_policy *policy,
 	       struct err *err);
 void bind_clear(struct bind *bind);

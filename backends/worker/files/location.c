@@ -38,7 +38,9 @@ static int look(struct walk *walk, const char *name)
 		location->absence = ENOENT;
 		return 0;
 	}
-	if (!name || !*inner)
+	if (!*inner)
+		walk->fd = fcntl(root_fd, F_DUPFD_CLOEXEC, 0);
+	else if (!name)
 		walk->fd = confine_open(root_fd, inner, O_PATH, 0);
 	else if (parent_fd >= 0)
 		walk->fd = confine_open(parent_fd, name, O_PATH, 0);
@@ -113,7 +115,7 @@ static int follow_link(struct walk *walk)
 static int walk_route(struct walk *walk, enum location_flags flags)
 {
 	struct location *location = walk->location;
-	while (*walk->next) {
+	while (*walk->next && !view_is_hidden(walk->view, buf_str(&walk->at))) {
 		walk->next += strspn(walk->next, "/");
 		struct span name = { walk->next, strcspn(walk->next, "/") };
 		walk->next += name.len;
@@ -127,7 +129,8 @@ static int walk_route(struct walk *walk, enum location_flags flags)
 		}
 		if (go_down(walk, name) < 0)
 			return -1;
-		if (location->absence || !S_ISLNK(location->status.st_mode))
+		if (location->absence || !S_ISLNK(location->status.st_mode) ||
+		    view_is_hidden(walk->view, buf_str(&walk->at)))
 			continue;
 		if (!*walk->next) {
 			location->is_link = true;
@@ -151,6 +154,13 @@ static int fail_outside(const struct walk *walk, struct err *err)
 	return view_hint_mounts(walk->view, err);
 }
 
+static int fail_hidden(const struct location *location, struct err *err)
+{
+	err_set(err, ERR_DENIED, "cannot %s %s: %s is hidden from the sandbox", location->verb,
+		location->given, location->visible);
+	return err_hint(err, "It holds secrets or the broker's own files; use it from outside.");
+}
+
 int location_resolve(struct location *location, const struct view *view, const char *verb,
 		     const char *path, enum location_flags flags, struct err *err)
 {
@@ -171,6 +181,8 @@ int location_resolve(struct location *location, const struct view *view, const c
 	location->root_fd = view_locate(&location->inner, view, location->visible);
 	if (location->root_fd < 0)
 		return fail_outside(&walk, err);
+	if (view_is_hidden(view, location->visible))
+		return fail_hidden(location, err);
 	if ((flags & LOCATION_WRITABLE) && view_check_writable(view, location->visible, err) < 0)
 		return err_wrap(err, "cannot %s %s", verb, location->given);
 	return 0;
@@ -206,6 +218,15 @@ int location_check_file(const struct location *location, struct err *err)
 	return err_hint(err, "Use `exec` to work with it.");
 }
 
+static int open_location(const struct location *location, int flags)
+{
+	if (*location->inner)
+		return confine_open(location->root_fd, location->inner, flags, 0);
+	/* The mount is the file itself, and an O_PATH fd cannot be read. */
+	AUTO_FREE char *path = xasprintf("/proc/self/fd/%d", location->root_fd);
+	return open(path, flags | O_CLOEXEC);
+}
+
 int location_open_file(struct location *location, struct err *err)
 {
 	if (location->absence) {
@@ -215,8 +236,7 @@ int location_open_file(struct location *location, struct err *err)
 	if (location_check_file(location, err) < 0)
 		return -1;
 	/* The flags and the second check are for a FIFO swapped in since. */
-	AUTO_FD int fd = confine_open(location->root_fd, location->inner,
-				      O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	AUTO_FD int fd = open_location(location, O_RDONLY | O_NONBLOCK | O_NOCTTY);
 	if (fd < 0 || fstat(fd, &location->status) < 0)
 		return location_fail(location, err);
 	return location_check_file(location, err) < 0 ? -1 : fd_take(&fd);

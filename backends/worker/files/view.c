@@ -2,14 +2,16 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/strv.h"
 #include "base/text.h"
 
 #include <strings.h>
+#include <sys/stat.h>
 
 struct mount {
 	char *path, *config_key;
 	int fd;
-	bool read_only;
+	bool read_only, is_file;
 };
 
 struct alias {
@@ -25,6 +27,7 @@ struct view {
 	struct alias *aliases;
 	struct protection *protections;
 	size_t mount_count, alias_count, protection_count;
+	struct strv hidden;
 	const char *git_key;
 };
 
@@ -50,6 +53,7 @@ void view_free(struct view *view)
 		free(view->protections[i].path);
 		free(view->protections[i].config_key);
 	}
+	strv_clear(&view->hidden);
 	free(view->mounts);
 	free(view->aliases);
 	free(view->protections);
@@ -59,11 +63,13 @@ void view_free(struct view *view)
 void view_add_mount(struct view *view, const char *visible_path, int fd, bool read_only,
 		    const char *config_key)
 {
+	struct stat status;
 	*ARRAY_PUSH(view->mounts, view->mount_count) = (struct mount){
 		.path = path_normalize(visible_path),
 		.config_key = xstrdup(config_key ? config_key : ""),
 		.fd = fd,
 		.read_only = read_only,
+		.is_file = fstat(fd, &status) == 0 && !S_ISDIR(status.st_mode),
 	};
 }
 
@@ -78,6 +84,11 @@ void view_protect(struct view *view, const char *visible_path, const char *confi
 {
 	*ARRAY_PUSH(view->protections, view->protection_count) =
 		(struct protection){ path_normalize(visible_path), xstrdup(config_key) };
+}
+
+void view_hide(struct view *view, const char *visible_path)
+{
+	strv_push(&view->hidden, path_normalize(visible_path));
 }
 
 const char *view_base(const struct view *view)
@@ -154,16 +165,38 @@ void view_protect_git(struct view *view, const char *config_key)
 	view->git_key = config_key;
 }
 
+/* Letter case is ignored, as the file system may ignore it. */
+static bool lies_in(const char *path, const char *subtree)
+{
+	size_t len = strlen(subtree);
+	return strncasecmp(path, subtree, len) == 0 && (!path[len] || path[len] == '/');
+}
+
+bool view_is_hidden(const struct view *view, const char *visible_path)
+{
+	for (size_t i = 0; i < view->hidden.count; i++)
+		if (lies_in(visible_path, view->hidden.items[i]))
+			return find_mount(view, visible_path) != NULL;
+	return false;
+}
+
+static int refuse_single_file(const struct mount *mount, struct err *err)
+{
+	refuse(mount->path, "bound as a single file, which cannot be replaced atomically",
+	       mount->config_key, err);
+	return err_hint(err, "Bind the folder that holds it, or change it in place with `exec`.");
+}
+
 int view_check_writable(const struct view *view, const char *visible_path, struct err *err)
 {
 	const struct mount *mount = find_mount(view, visible_path);
 	if (mount && mount->read_only)
 		return refuse(mount->path, "read-only", mount->config_key, err);
+	if (mount && mount->is_file)
+		return refuse_single_file(mount, err);
 	for (size_t i = 0; i < view->protection_count; i++) {
 		const struct protection *protection = &view->protections[i];
-		size_t len = strlen(protection->path);
-		if (strncasecmp(visible_path, protection->path, len) == 0 &&
-		    (!visible_path[len] || visible_path[len] == '/'))
+		if (lies_in(visible_path, protection->path))
 			return refuse(protection->path, "protected", protection->config_key, err);
 	}
 	for (const char *at = visible_path; view->git_key && (at = strcasestr(at, "/.git")); at++)

@@ -19,6 +19,7 @@ void view_free(struct view *view);
 /*
  * Shows the folder `fd` (taken; O_PATH will do) at an absolute path. The longest prefix wins, and
  * the first mount is the base of relative paths. config_key is named when a change is refused.
+ * `fd` may also be a single file. That can only be read, since it cannot be replaced atomically.
  */
 void view_add_mount(struct view *view, const char *visible_path, int fd, bool read_only,
 		    const char *config_key);
@@ -26,6 +27,8 @@ void view_add_mount(struct view *view, const char *visible_path, int fd, bool re
 void view_add_alias(struct view *view, const char *other_path, const char *visible_path);
 /* Makes a subtree read-only, whether or not it exists, in any letter case. */
 void view_protect(struct view *view, const char *visible_path, const char *config_key);
+/* Makes a subtree neither readable nor changeable, in the same way. */
+void view_hide(struct view *view, const char *visible_path);
 
 /* Makes every .git read-only, at any depth. config_key must outlive the view. */
 void view_protect_git(struct view *view, const char *config_key);
@@ -44,6 +47,7 @@ int view_locate(const char **inner, const struct view *view, const char *visible
  */
 const char *view_match_alias(const char **alias, const char **rest, const struct view *view,
 			     const char *path);
+bool view_is_hidden(const struct view *view, const char *visible_path);
 /* ERR_DENIED, with the config key, if the path is read-only. */
 int view_check_writable(const struct view *view, const char *visible_path, struct err *err);
 /* Gives an ERR_OUTSIDE its hint, which names the mounts. */
