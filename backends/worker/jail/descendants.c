@@ -8,20 +8,46 @@
 #include <signal.h>
 #include <stdio.h>
 
-struct process {
-	pid_t pid, parent;
+/* Numbered as in proc(5). */
+enum {
+	STAT_PPID = 4,
+	STAT_UTIME = 14,
+	STAT_CSTIME = 17,
+	STAT_NICE = 19,
+	STAT_THREADS,
+	STAT_RSS = 24
 };
 
-static pid_t parent_of(int proc_fd, const char *pid_text)
+static bool read_process(struct process *process, int proc_fd, const char *pid_text)
 {
 	char path[64], line[512] = "";
 	snprintf(path, sizeof(path), "%s/stat", pid_text);
 	AUTO_FD int fd = openat(proc_fd, path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0 || fd_read(fd, line, sizeof(line) - 1) <= 0)
-		return 0;
+		return false;
 	/* "pid (name) state ppid", where the name may hold anything. */
-	const char *name_end = strrchr(line, ')');
-	return name_end && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, NULL, 10) : 0;
+	char *name = strchr(line, '('), *name_end = strrchr(line, ')');
+	if (!name || !name_end || strlen(name_end) <= 4)
+		return false;
+
+	int64_t fields[STAT_RSS + 1], ticks = 0;
+	char *next = name_end + 4;
+	for (int i = STAT_PPID; i <= STAT_RSS; i++)
+		fields[i] = strtoll(next, &next, 10);
+	for (int i = STAT_UTIME; i <= STAT_CSTIME; i++)
+		ticks += fields[i];
+	*process = (struct process){
+		.pid = (pid_t)strtol(pid_text, NULL, 10),
+		.parent = (pid_t)fields[STAT_PPID],
+		.state = name_end[2],
+		.nice = (int)fields[STAT_NICE],
+		.threads = (uint64_t)fields[STAT_THREADS],
+		.resident_bytes = (uint64_t)(fields[STAT_RSS] * sysconf(_SC_PAGESIZE)),
+		.cpu_ms = (uint64_t)(ticks * 1000 / sysconf(_SC_CLK_TCK)),
+	};
+	snprintf(process->name, sizeof(process->name), "%.*s", (int)(name_end - name - 1),
+		 name + 1);
+	return true;
 }
 
 static int by_parent(const void *a, const void *b)
@@ -42,30 +68,48 @@ static size_t first_child(const struct process *all, size_t count, pid_t parent)
 	return low;
 }
 
-int descendants_signal(int signal_number)
+void descendants_list(struct family *family, pid_t ancestor)
 {
+	*family = (struct family){ 0 };
 	AUTO_STRV struct strv names = { 0 };
 	AUTO_FD int proc_fd = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (proc_fd < 0 || dir_list(&names, proc_fd) < 0)
-		return 0;
+		return;
 
 	AUTO_FREE struct process *all = xcalloc(names.count, sizeof(*all));
+	struct process *found = family->items = xcalloc(names.count, sizeof(*found));
 	size_t count = 0;
-	for (size_t i = 0; i < names.count; i++)
-		if (isdigit((unsigned char)names.items[i][0]))
-			all[count++] = (struct process){ (pid_t)strtol(names.items[i], NULL, 10),
-							 parent_of(proc_fd, names.items[i]) };
+	for (size_t i = 0; i < names.count; i++) {
+		if (!isdigit((unsigned char)names.items[i][0]) ||
+		    !read_process(&all[count], proc_fd, names.items[i]))
+			continue;
+		if (all[count].pid == ancestor && family->count == 0)
+			found[family->count++] = all[count];
+		else
+			count++;
+	}
 	qsort(all, count, sizeof(*all), by_parent);
 
-	AUTO_FREE pid_t *found = xcalloc(count + 1, sizeof(*found));
-	size_t found_count = 0;
-	found[found_count++] = getpid();
-	for (size_t next = 0; next < found_count; next++) {
-		for (size_t i = first_child(all, count, found[next]);
-		     i < count && all[i].parent == found[next] && found_count <= count; i++) {
-			found[found_count++] = all[i].pid;
-			kill(all[i].pid, signal_number);
+	for (size_t next = 0; next < family->count; next++) {
+		for (size_t i = first_child(all, count, found[next].pid);
+		     i < count && all[i].parent == found[next].pid && family->count <= count; i++) {
+			all[i].parent_index = next;
+			found[family->count++] = all[i];
 		}
 	}
-	return (int)found_count - 1;
+}
+
+void family_clear(struct family *family)
+{
+	free(family->items);
+	*family = (struct family){ 0 };
+}
+
+int descendants_signal(int signal_number)
+{
+	AUTO_FAMILY struct family family;
+	descendants_list(&family, getpid());
+	for (size_t i = 1; i < family.count; i++)
+		kill(family.items[i].pid, signal_number);
+	return family.count ? (int)family.count - 1 : 0;
 }

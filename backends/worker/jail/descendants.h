@@ -1,5 +1,30 @@
-/* Ending everything below this process, which must be a subreaper so that no orphan escapes. */
+/* Everything below a process, which must be a subreaper so that no orphan escapes. */
 #pragma once
 
-/* Sends the signal to every descendant found in /proc, and returns how many there were. */
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct process {
+	pid_t pid, parent;
+	size_t parent_index; /* in the family */
+	char name[16];
+	char state; /* as ps shows it */
+	int nice;
+	uint64_t threads, resident_bytes;
+	uint64_t cpu_ms; /* with that of the children it has reaped */
+};
+
+/* An ancestor and then its descendants, each after its parent. Empty if the ancestor has gone. */
+struct family {
+	struct process *items;
+	size_t count;
+};
+
+void descendants_list(struct family *family, pid_t ancestor);
+void family_clear(struct family *family);
+
+#define AUTO_FAMILY __attribute__((cleanup(family_clear)))
+
+/* Sends the signal to every descendant of this process, and returns how many there were. */
 int descendants_signal(int signal_number);

@@ -38,6 +38,11 @@ void limits_command_gone(struct limits *limits);
 /* Just before a command's result is sent: records any limit that has been hit meanwhile. Cheap. */
 void limits_review(struct limits *limits, bool command_failed);
 
-/* In a command's own process, just before exec: rlimits, affinity, priority, OOM score. */
+/*
+ * In init, while it can still write to /proc/self: a host that runs out of memory is to kill the
+ * jail's largest process before the cell or anything else of the account's.
+ */
+void limits_bind_jail(void);
+/* In a command's own process, just before exec: rlimits and priority. */
 void limits_bind_command(const uint64_t values[LIMIT_COUNT], enum isolation_level level,
 			 uint8_t hard_limits);

@@ -1,0 +1,155 @@
+#include "backends/worker/limits/guard.h"
+
+#include "backends/worker/limits/counter.h"
+#include "backends/worker/limits/memory.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+
+#define RECOUNT_MS (5 * SECOND_MS)
+/* Faster than most programs can fill fresh pages: about 4 GB a second. */
+#define FILL_BYTES_PER_MS (4 * MIB)
+#define MEMORY_LOOK_MAX_MS 500
+/* What processes may always use, so that files that fill the memory can be removed. */
+#define RESCUE_BYTES (16 * MIB)
+#define CPU_LOOK_MS 100
+#define CPU_BURST_MS 200
+
+void guard_tell(const struct limits_subject *subject, enum limit_kind kind, const char *what)
+{
+	uint64_t value = subject->values[kind];
+	AUTO_BUF struct buf limit = { 0 };
+	if (kind == LIMIT_PIDS) {
+		buf_printf(&limit, "%" PRIu64 " processes and threads", value);
+	} else if (kind == LIMIT_CPUS) {
+		buf_printf(&limit, "%g of the host's processors", (double)value / 1000);
+	} else {
+		text_add_size(&limit, value);
+		buf_add_str(&limit, kind == LIMIT_MEMORY ? " of memory" : " of files");
+	}
+	incidents_add(subject->incidents, limit_key(kind), "%s: the sandbox may use %s", what,
+		      buf_str(&limit));
+}
+
+/* The pid that the host handed out last, or 0. */
+static uint64_t read_last_pid(void)
+{
+	struct counters load;
+	counters_read(&load, AT_FDCWD, "/proc/loadavg");
+	const char *field = strrchr(load.text, ' ');
+	return field ? strtoull(field, NULL, 10) : 0;
+}
+
+struct pids_guard pids_guard_new(void)
+{
+	return (struct pids_guard){ 0, read_last_pid(), clock_now_ms() };
+}
+
+void guard_pids(struct pids_guard *guard, struct look *look)
+{
+	uint64_t limit = look->subject->values[LIMIT_PIDS], last_pid = read_last_pid();
+	/* No count is needed until the whole host has started enough tasks to pass the limit. */
+	if (last_pid && last_pid >= guard->last_pid &&
+	    guard->tasks + (last_pid - guard->last_pid) <= limit &&
+	    (look->for_result || look->now_ms < guard->counted_ms + RECOUNT_MS))
+		return;
+	const struct census *census = look_census(look);
+	*guard = (struct pids_guard){ census->tasks, last_pid, look->now_ms };
+	if (census->tasks <= limit)
+		return;
+	AUTO_FREE uint64_t *weights = census_weigh(census, scale_tasks);
+	guard_tell(look->subject, LIMIT_PIDS, "the command with the most processes was killed");
+	census_kill(census, census_heaviest(census, weights));
+}
+
+/* The command that can account for files having grown so much, or 0. */
+static size_t find_writer(const struct census *census, uint64_t growth)
+{
+	AUTO_FREE uint64_t *weights = census_weigh(census, scale_writes);
+	size_t heaviest = census_heaviest(census, weights);
+	return weights[heaviest] >= growth / 2 ? heaviest : 0;
+}
+
+void guard_memory(struct memory_guard *guard, struct look *look)
+{
+	if (!look->for_result && look->now_ms < guard->next_ms)
+		return;
+	uint64_t limit = look->subject->values[LIMIT_MEMORY];
+	uint64_t files = memory_in_files(look->subject->jail_root_fd);
+	uint64_t growth = files > guard->file_bytes ? files - guard->file_bytes : 0;
+	guard->file_bytes = files;
+	if (files > limit)
+		guard_tell(look->subject, LIMIT_MEMORY,
+			   "files in /tmp and /dev/shm fill the memory, so remove some");
+	if (look->for_result)
+		return;
+
+	const struct census *census = look_census(look);
+	struct memory_use use = { .total = census->resident_bytes + files };
+	if (use.total > limit)
+		use = memory_measure(census, files);
+	if (use.total <= limit) {
+		uint64_t safe_ms = (limit - use.total) / FILL_BYTES_PER_MS;
+		guard->next_ms = look->now_ms + (safe_ms < MEMORY_LOOK_MAX_MS ? (int64_t)safe_ms :
+										MEMORY_LOOK_MAX_MS);
+		return;
+	}
+	size_t victim = growth >= MIB ? find_writer(census, growth) : 0;
+	if (!victim && (use.total - files > RESCUE_BYTES || use.total - files > limit))
+		victim = use.heaviest;
+	if (!victim)
+		return;
+	guard_tell(look->subject, LIMIT_MEMORY, "the command that took the most memory was killed");
+	census_kill(census, victim);
+}
+
+void cpu_guard_release(struct cpu_guard *guard)
+{
+	/* Children first, so that a shell never sees one of them stopped. */
+	while (guard->paused_count > 0)
+		kill(guard->paused[--guard->paused_count], SIGCONT);
+	free(mem_take(&guard->paused));
+}
+
+static void pause_commands(struct cpu_guard *guard, const struct census *census)
+{
+	for (size_t i = 1; i < census->family.count; i++) {
+		const struct process *process = &census->family.items[i];
+		if (census->command_of[i] && !strchr("TtZ", process->state) &&
+		    kill(process->pid, SIGSTOP) == 0)
+			*ARRAY_PUSH(guard->paused, guard->paused_count) = process->pid;
+	}
+}
+
+/* Time earns credit and work spends it; commands are paused while they are in debt. */
+void guard_cpu(struct cpu_guard *guard, struct look *look)
+{
+	int64_t passed_ms = look->now_ms - guard->looked_ms;
+	if (look->for_result || passed_ms < CPU_LOOK_MS)
+		return;
+	const struct census *census = look_census(look);
+	uint64_t used_ms = 0;
+	for (size_t i = 1; i < census->family.count; i++)
+		used_ms += census->family.items[i].cpu_ms;
+
+	int64_t rate = (int64_t)look->subject->values[LIMIT_CPUS];
+	guard->credit_ms += (passed_ms < HOUR_MS ? passed_ms : HOUR_MS) * rate / 1000;
+	if (used_ms > guard->used_ms)
+		guard->credit_ms -= (int64_t)(used_ms - guard->used_ms);
+	guard->used_ms = used_ms;
+	/* Debt is bounded too: a process reaped during one census is counted anew by the next. */
+	int64_t most = CPU_BURST_MS * (1 + rate / 1000);
+	guard->credit_ms = guard->credit_ms > most ? most : guard->credit_ms;
+	guard->credit_ms = guard->credit_ms < -most ? -most : guard->credit_ms;
+	guard->looked_ms = look->now_ms;
+	if (guard->credit_ms >= 0) {
+		cpu_guard_release(guard);
+		return;
+	}
+	if (guard->paused_count == 0)
+		guard_tell(look->subject, LIMIT_CPUS, "commands were slowed down");
+	pause_commands(guard, census);
+}

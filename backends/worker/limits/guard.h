@@ -1,0 +1,71 @@
+/* The watchdog's parts: one guard for each limit. A state with no _new() starts zeroed. */
+#pragma once
+
+#include "backends/worker/limits/census.h"
+#include "backends/worker/limits/limits.h"
+
+#include <unistd.h>
+
+/* The machinery's tasks count against the kernel's limits, which are set this much higher. */
+#define MACHINERY_TASKS 32
+
+/* One look at the jail, shared by the guards. */
+struct look {
+	const struct limits_subject *subject;
+	int64_t now_ms;
+	/* A result is waiting for this look. */
+	bool for_result;
+	/* Taken by the first guard that needs it, since that reads all of /proc. */
+	struct census census;
+};
+
+static inline const struct census *look_census(struct look *look)
+{
+	census_take(&look->census, getpid());
+	return &look->census;
+}
+
+struct pids_guard {
+	uint64_t tasks, last_pid; /* at the last count */
+	int64_t counted_ms;
+};
+
+struct pids_guard pids_guard_new(void);
+void guard_pids(struct pids_guard *guard, struct look *look);
+
+struct memory_guard {
+	uint64_t file_bytes;
+	int64_t next_ms;
+};
+
+void guard_memory(struct memory_guard *guard, struct look *look);
+
+struct cpu_guard {
+	int64_t looked_ms, credit_ms;
+	uint64_t used_ms;
+	pid_t *paused;
+	size_t paused_count;
+};
+
+void guard_cpu(struct cpu_guard *guard, struct look *look);
+/* Lets paused processes go on. */
+void cpu_guard_release(struct cpu_guard *guard);
+
+struct disk_guard {
+	struct disk_walk *walk;
+	/* From the last whole walk; the free space is that at its start. */
+	uint64_t bytes, free_bytes;
+	int64_t next_walk_ms, walk_started_ms;
+	/* While over the limit: what each command had written by the last walk. */
+	struct writer {
+		pid_t keeper;
+		uint64_t bytes;
+	} * writers;
+	size_t writer_count;
+};
+
+void guard_disk(struct disk_guard *guard, struct look *look);
+void disk_guard_clear(struct disk_guard *guard);
+
+/* Records an incident: "<what happened>: the sandbox's limit is <value>". */
+void guard_tell(const struct limits_subject *subject, enum limit_kind kind, const char *what);

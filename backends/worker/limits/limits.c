@@ -1,0 +1,245 @@
+#include "backends/worker/limits/limits.h"
+
+#include "backends/worker/limits/cgroup.h"
+#include "backends/worker/limits/counter.h"
+#include "backends/worker/limits/guard.h"
+#include "base/clock.h"
+#include "base/thread.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+#define TICK_MS 20
+/* After the newest command's first second, if only processes are limited. */
+#define SLOW_TICK_MS 100
+#define COMMAND_NICENESS 10
+#define JAIL_OOM_SCORE "500"
+
+struct limits {
+	struct limits_subject subject;
+	uint8_t hard;
+
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	size_t commands;
+	int64_t newest_command_ms;
+	bool resting, stopping, watching;
+
+	/* Apart from the first, so that starting a command never waits for a look. */
+	pthread_mutex_t look_lock;
+	struct cgroup cgroup;
+	struct pids_guard pids;
+	struct memory_guard memory;
+	struct cpu_guard cpu;
+	struct disk_guard disk;
+};
+
+/* Before Linux 5.14, RLIMIT_NPROC counted all of the account's processes on the host. */
+static bool nproc_counts_per_jail(enum isolation_level level)
+{
+	struct utsname system;
+	return level == LEVEL_BUBBLEWRAP && uname(&system) == 0 &&
+	       strverscmp(system.release, "5.14") >= 0;
+}
+
+static bool is_ours_to_hold(const struct limits *limits, enum limit_kind kind)
+{
+	return limits->subject.values[kind] && !(limits->cgroup.held & 1 << kind);
+}
+
+static void tell_cgroup_hits(struct limits *limits)
+{
+	static const char *const outcomes[] = {
+		[LIMIT_MEMORY] = "the process that took the most memory was killed",
+		[LIMIT_PIDS] = "a process or thread could not be started",
+		[LIMIT_CPUS] = "commands were slowed down",
+	};
+	uint8_t hits = cgroup_new_hits(&limits->cgroup);
+	for (enum limit_kind kind = 0; kind < ARRAY_LEN(outcomes); kind++)
+		if (hits & 1 << kind)
+			guard_tell(&limits->subject, kind, outcomes[kind]);
+}
+
+static void look_at_jail(struct limits *limits, bool for_result, bool count_tasks)
+{
+	LOCK_SCOPE(&limits->look_lock);
+	struct look look = { &limits->subject, clock_now_ms(), .for_result = for_result };
+	if (for_result)
+		tell_cgroup_hits(limits);
+	/* Even where the kernel refuses forks: a runaway would sit at the limit for ever. */
+	if (count_tasks && limits->subject.values[LIMIT_PIDS])
+		guard_pids(&limits->pids, &look);
+	if (is_ours_to_hold(limits, LIMIT_MEMORY))
+		guard_memory(&limits->memory, &look);
+	if (is_ours_to_hold(limits, LIMIT_CPUS))
+		guard_cpu(&limits->cpu, &look);
+	if (is_ours_to_hold(limits, LIMIT_DISK))
+		guard_disk(&limits->disk, &look);
+	census_clear(&look.census);
+}
+
+/* Returns when the next look is due, or false when there are to be no more. */
+static bool await_tick(struct limits *limits, int64_t last_look_took_ms)
+{
+	const uint64_t *values = limits->subject.values;
+	bool pids_only = !values[LIMIT_MEMORY] && !values[LIMIT_CPUS] && !values[LIMIT_DISK];
+	LOCK_SCOPE(&limits->lock);
+	do {
+		limits->resting = true;
+		while (!limits->commands && !limits->stopping)
+			cond_wait_until(&limits->changed, &limits->lock, NO_DEADLINE);
+		limits->resting = false;
+		int64_t now_ms = clock_now_ms();
+		bool slow = pids_only && now_ms > limits->newest_command_ms + SECOND_MS;
+		/* On a host with many processes a look is dear, so they come further apart. */
+		int64_t extra_ms = last_look_took_ms < 100 ? 4 * last_look_took_ms : 400;
+		int64_t due_ms = now_ms + (slow ? SLOW_TICK_MS : TICK_MS) + extra_ms;
+		while (!limits->stopping &&
+		       cond_wait_until(&limits->changed, &limits->lock, due_ms))
+			;
+	} while (!limits->commands && !limits->stopping);
+	return !limits->stopping;
+}
+
+static void *watch(void *argument)
+{
+	struct limits *limits = argument;
+	for (int64_t took_ms = 0; await_tick(limits, took_ms);) {
+		int64_t before_ms = clock_read_ms(CLOCK_THREAD_CPUTIME_ID);
+		look_at_jail(limits, false, true);
+		took_ms = clock_read_ms(CLOCK_THREAD_CPUTIME_ID) - before_ms;
+	}
+	LOCK_SCOPE(&limits->lock);
+	limits->watching = false;
+	pthread_cond_broadcast(&limits->changed);
+	return NULL;
+}
+
+/* Tools size their pools by the processors they may use. `seed` spreads sandboxes over them. */
+static void narrow_processors(const struct family *jail, uint64_t thousandths, uint64_t seed)
+{
+	cpu_set_t allowed, chosen;
+	if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
+		return;
+	uint64_t wanted = (thousandths + 999) / 1000, count = (uint64_t)CPU_COUNT(&allowed);
+	uint64_t place = seed % count;
+	CPU_ZERO(&chosen);
+	for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+		if (CPU_ISSET(cpu, &allowed) && place++ % count < wanted)
+			CPU_SET(cpu, &chosen);
+	for (size_t i = 0; i < jail->count; i++)
+		sched_setaffinity(jail->items[i].pid, sizeof(chosen), &chosen);
+}
+
+/* What is done to the jail's first processes is inherited by every command. */
+static void confine_machinery(struct limits *limits)
+{
+	const struct limits_subject *subject = &limits->subject;
+	AUTO_FREE char *parent = cgroup_find_delegated("/sys/fs/cgroup", "/proc/self/cgroup");
+	struct stat root;
+	if ((!parent && !subject->values[LIMIT_CPUS]) || fstat(subject->root_fd, &root) < 0)
+		return;
+	AUTO_FAMILY struct family jail;
+	descendants_list(&jail, subject->top);
+	if (parent) {
+		AUTO_FREE char *path = xasprintf("%s/sandbox-%jx-%jx", parent,
+						 (uintmax_t)root.st_dev, (uintmax_t)root.st_ino);
+		cgroup_enter(&limits->cgroup, path, subject->values, &jail);
+	}
+	if (is_ours_to_hold(limits, LIMIT_CPUS))
+		narrow_processors(&jail, subject->values[LIMIT_CPUS], (uint64_t)subject->top);
+}
+
+struct limits *limits_start(const struct limits_subject *subject, struct err *err)
+{
+	struct limits *limits = xcalloc(1, sizeof(*limits));
+	limits->subject = *subject;
+	pthread_mutex_init(&limits->lock, NULL);
+	pthread_mutex_init(&limits->look_lock, NULL);
+	cond_init(&limits->changed);
+	limits->pids = pids_guard_new();
+	confine_machinery(limits);
+	limits->hard = limits->cgroup.held;
+	if (subject->values[LIMIT_PIDS] && getuid() != 0 && nproc_counts_per_jail(subject->level))
+		limits->hard |= 1 << LIMIT_PIDS;
+
+	limits->watching = true;
+	if (thread_start(watch, limits, err) == 0)
+		return limits;
+	limits->watching = false;
+	limits_stop(limits);
+	return NULL;
+}
+
+static void stop_watching(struct limits *limits)
+{
+	LOCK_SCOPE(&limits->lock);
+	limits->stopping = true;
+	pthread_cond_broadcast(&limits->changed);
+	while (limits->watching)
+		cond_wait_until(&limits->changed, &limits->lock, NO_DEADLINE);
+}
+
+void limits_stop(struct limits *limits)
+{
+	if (!limits)
+		return;
+	stop_watching(limits);
+	free(limits->cpu.paused);
+	disk_guard_clear(&limits->disk);
+	cgroup_remove(&limits->cgroup);
+	free(limits);
+}
+
+uint8_t limits_hard(const struct limits *limits)
+{
+	return limits->hard;
+}
+
+void limits_command_starts(struct limits *limits)
+{
+	LOCK_SCOPE(&limits->lock);
+	limits->commands++;
+	limits->newest_command_ms = clock_now_ms();
+	if (limits->resting)
+		pthread_cond_broadcast(&limits->changed);
+}
+
+void limits_command_gone(struct limits *limits)
+{
+	LOCK_SCOPE(&limits->lock);
+	limits->commands--;
+}
+
+void limits_review(struct limits *limits, bool command_failed)
+{
+	look_at_jail(limits, true, command_failed);
+}
+
+void limits_bind_jail(void)
+{
+	counter_write(AT_FDCWD, "/proc/self/oom_score_adj", JAIL_OOM_SCORE);
+}
+
+static void lower_rlimit(int resource, uint64_t value)
+{
+	struct rlimit limit;
+	if (getrlimit(resource, &limit) == 0 && value < limit.rlim_max)
+		setrlimit(
+			resource,
+			&(struct rlimit){ value < limit.rlim_cur ? value : limit.rlim_cur, value });
+}
+
+void limits_bind_command(const uint64_t values[LIMIT_COUNT], enum isolation_level level,
+			 uint8_t hard_limits)
+{
+	setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + COMMAND_NICENESS);
+	lower_rlimit(RLIMIT_NICE, 0);
+	lower_rlimit(RLIMIT_RTPRIO, 0);
+	if (hard_limits & 1 << LIMIT_PIDS && nproc_counts_per_jail(level))
+		lower_rlimit(RLIMIT_NPROC, values[LIMIT_PIDS] + MACHINERY_TASKS);
+}

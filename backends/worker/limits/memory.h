@@ -1,0 +1,20 @@
+/* Measuring a jail's memory without a cgroup. */
+#pragma once
+
+#include "backends/worker/limits/census.h"
+
+/* Bytes in the file system at `path` in a jail's own root; 0 unless it is memory. */
+uint64_t memory_in_folder(int jail_root_fd, const char *path);
+/* Those of /tmp and /dev/shm. */
+uint64_t memory_in_files(int jail_root_fd);
+
+struct memory_use {
+	uint64_t total, private_bytes;
+	size_t heaviest; /* a command, or 0 */
+};
+
+/*
+ * Pages that several processes share count once, and those that the kernel can drop, such as a
+ * program's text, not at all. Takes time in step with the memory.
+ */
+struct memory_use memory_measure(const struct census *census, uint64_t file_bytes);
