@@ -10,6 +10,8 @@ void caller_clear(struct caller *caller)
 	free(caller->config_path);
 	free(caller->cwd);
 	free(caller->target);
+	free(caller->network);
+	strv_clear(&caller->binds);
 	/* Secret refs are read from here. */
 	for (size_t i = 0; i < caller->env.count; i++)
 		explicit_bzero(caller->env.items[i], strlen(caller->env.items[i]));
@@ -22,6 +24,8 @@ void caller_copy(struct caller *to, const struct caller *from)
 	to->config_path = xstrdup(from->config_path);
 	to->cwd = xstrdup(from->cwd);
 	to->target = xstrdup(from->target);
+	to->network = xstrdup(from->network);
+	strv_extend(&to->binds, &from->binds);
 	strv_extend(&to->env, &from->env);
 }
 

@@ -9,6 +9,8 @@ struct caller {
 	char *config_path; /* --config, or NULL to search */
 	char *cwd;	   /* absolute */
 	char *target;	   /* --target, or NULL */
+	char *network;	   /* --network, or NULL */
+	struct strv binds; /* each --bind */
 	struct strv env;   /* NAME=value */
 };
 

@@ -1,5 +1,6 @@
 #include "config/keys.h"
 
+#include "base/bind_spec.h"
 #include "base/text.h"
 #include "config/settings.h"
 
@@ -43,12 +44,21 @@ static const char *check_main_key(const struct node *value)
 		       "a name of up to 128 bytes without ':'";
 }
 
-static const char *check_script(const struct node *value)
+static const char *check_bind(const struct node *value)
 {
-	bool valid = value->text.data || value->kind == NODE_ARRAY;
-	for (size_t i = 0; valid && i < value->count; i++)
-		valid = value->members[i].value->text.data;
-	return valid ? NULL : "text or a list of lines";
+	AUTO_BIND_SPEC struct bind_spec spec = { 0 };
+	struct err ignored;
+	if (bind_spec_parse(&spec, value->text.data, &ignored) == 0)
+		return NULL;
+	return "source:target[:ro|rw], with a source that starts with / or ~/ and an absolute "
+	       "target other than /";
+}
+
+static const char *check_bind_root(const struct node *value)
+{
+	const char *path = value->text.data;
+	bool valid = *path == '/' || text_starts_with(path, "~/") || text_equal(path, "~");
+	return valid ? NULL : "an absolute path on the host, or one that starts with ~/";
 }
 
 static const char *check_text_or_number(const struct node *value)
@@ -140,10 +150,12 @@ static const struct key isolation_keys[] = {
 	ROW("network", KEY_ENUM, SETTING(isolation.network), .choices = network_modes,
 	    .fallback = "'none'"),
 	ROW("allowHosts", KEY_LIST, SETTING(isolation.allow_hosts)),
-	ROW("binds", KEY_LIST, FIELD(struct settings, isolation.binds, KEY_CONCAT)),
-	ROW("allowedBindRoots", KEY_LIST, SETTING(isolation.allowed_bind_roots)),
-	ROW("env", KEY_MAP, SETTING(isolation.env)),
-	ROW("setupCommand", KEY_STRING, SETTING(isolation.setup_command)),
+	ROW("binds", KEY_LIST, FIELD(struct settings, isolation.binds, KEY_CONCAT),
+	    .check = check_bind, .max = MAX_BINDS),
+	ROW("allowedBindRoots", KEY_LIST, SETTING(isolation.allowed_bind_roots),
+	    .check = check_bind_root, .max = MAX_BINDS),
+	ROW("env", KEY_MAP, FIELD(struct settings, isolation.env, KEY_VARIABLES), .max = 1024),
+	ROW("setupCommand", KEY_SCRIPT, SETTING(isolation.setup_command)),
 	ROW("memory", KEY_SIZE, SETTING(isolation.memory_bytes)),
 	ROW("pidsLimit", KEY_INTEGER, SETTING(isolation.pids_limit), .fallback = "1024"),
 	ROW("cpus", KEY_NUMBER, SETTING(isolation.cpus)),
@@ -170,7 +182,7 @@ static const struct key docker_keys[] = {
 	ROW("capDrop", KEY_LIST),
 	ROW("user", KEY_STRING),
 	ROW("env", KEY_MAP),
-	ROW("setupCommand", KEY_ANY, .check = check_script),
+	ROW("setupCommand", KEY_SCRIPT),
 	ROW("pidsLimit", KEY_INTEGER, .flags = KEY_POSITIVE),
 	ROW("cpus", KEY_NUMBER, .flags = KEY_POSITIVE),
 	ROW("memory", KEY_ANY, .check = check_text_or_number),

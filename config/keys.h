@@ -8,6 +8,9 @@
 
 #include <stdint.h>
 
+#define DEFAULTS_KEY "agents.defaults"
+#define SANDBOX_KEY DEFAULTS_KEY ".sandbox"
+
 /* Each comment starts with the type of the field that holds the value. */
 enum key_type {
 	KEY_SECTION,	 /* none; an object whose keys are the children */
@@ -18,6 +21,7 @@ enum key_type {
 	KEY_STRING,	 /* char *, trimmed */
 	KEY_PATH,	 /* char *, made absolute from the caller's home or the file's folder */
 	KEY_REMOTE_PATH, /* char *, absolute or below ~, without trailing slashes */
+	KEY_SCRIPT,	 /* char *, from text or a list of lines, as written */
 	KEY_NUMBER,	 /* double */
 	KEY_INTEGER,	 /* uint64_t */
 	KEY_SIZE,	 /* uint64_t bytes, from a number or text such as "512m" */
@@ -31,11 +35,12 @@ enum key_flag {
 	KEY_UNUSED = 1 << 1, /* OpenClaw's: checked, with all below it, but without effect here */
 	KEY_OPEN = 1 << 2,   /* a section that also holds other programs' keys */
 	KEY_REQUIRED = 1 << 3,
-	KEY_CONCAT = 1 << 4,   /* an agent's list is added to the defaults' */
-	KEY_SHARED = 1 << 5,   /* under scope `shared`, an agent's own value is ignored */
-	KEY_BY_NAME = 1 << 6,  /* an object of such values, under any names */
-	KEY_REPEATED = 1 << 7, /* a list of such values */
-	KEY_POSITIVE = 1 << 8, /* zero is refused; negative numbers always are */
+	KEY_CONCAT = 1 << 4,	/* an agent's list is added to the defaults' */
+	KEY_SHARED = 1 << 5,	/* under scope `shared`, an agent's own value is ignored */
+	KEY_BY_NAME = 1 << 6,	/* an object of such values, under any names */
+	KEY_REPEATED = 1 << 7,	/* a list of such values */
+	KEY_POSITIVE = 1 << 8,	/* zero is refused; negative numbers always are */
+	KEY_VARIABLES = 1 << 9, /* a map that becomes part of an environment */
 };
 
 /* A table ends with a row without a name. */
@@ -48,7 +53,7 @@ struct key {
 	const char *const *choices; /* ends with NULL */
 	uint64_t max;		    /* of a number, or of a list's length; 0 for none */
 	const struct key *children;
-	/* For text, paths and KEY_ANY: returns what the value must be instead, or NULL. */
+	/* For text, paths, a list's items and KEY_ANY: what the value must be instead, or NULL. */
 	const char *(*check)(const struct node *value);
 };
 

@@ -108,6 +108,15 @@ static void store_map(struct strv *map, const struct node *value)
 		strv_addf(map, "%s=%s", value->members[i].key, value->members[i].value->text.data);
 }
 
+static char *copy_script(const struct node *value)
+{
+	struct buf script = { 0 };
+	buf_add_str(&script, value->text.data ? value->text.data : "");
+	for (size_t i = 0; i < value->count; i++)
+		buf_printf(&script, "%s%s", i ? "\n" : "", value->members[i].value->text.data);
+	return buf_take(&script);
+}
+
 static int store_value(void *field, const struct key *key, const struct node *value,
 		       const struct layers *layers, struct err *err)
 {
@@ -125,6 +134,9 @@ static int store_value(void *field, const struct key *key, const struct node *va
 		return store_path(field, value, layers, err);
 	case KEY_REMOTE_PATH:
 		*(char **)field = copy_remote_path(value->text.data);
+		break;
+	case KEY_SCRIPT:
+		*(char **)field = copy_script(value);
 		break;
 	case KEY_NUMBER:
 		*(double *)field = value->number;
@@ -244,7 +256,7 @@ void layers_clear_target(void *target, const struct key *table)
 			layers_clear_target(target, key->children);
 		else if (!(key->flags & KEY_STORED))
 			continue;
-		else if (key_holds_text(key))
+		else if (key_holds_text(key) || key->type == KEY_SCRIPT)
 			free(mem_take(field));
 		else if (key->type == KEY_LIST || key->type == KEY_MAP)
 			strv_clear(field);

@@ -3,48 +3,17 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "config/agents.h"
+#include "config/flags.h"
 #include "config/layers.h"
 #include "config/workspace.h"
 
-#define DEFAULTS_KEY "agents.defaults"
-#define SANDBOX_KEY DEFAULTS_KEY ".sandbox"
-
 static const char without_file[] = "{mode: 'all', workspaceAccess: 'rw', backend: 'local'}";
-
-static void add_text(struct document *document, struct members *members, const char *key,
-		     const char *text)
-{
-	struct node *node = node_new(document, NODE_STRING, NULL, 0);
-	node_set_text(document, node, span_of(text));
-	members_add(members, key, 0, node);
-}
-
-static const struct node *object_of(struct document *document, struct members *members)
-{
-	struct node *node = node_new(document, NODE_OBJECT, NULL, 0);
-	node_set_members(document, node, members);
-	return node;
-}
-
-/* The `sandbox` block that the caller's flags stand for. */
-static const struct node *flag_block(struct document *document, const struct caller *caller,
-				     bool has_file)
-{
-	if (!caller->target)
-		return NULL;
-	AUTO_MEMBERS struct members ssh = { 0 };
-	AUTO_MEMBERS struct members sandbox = { 0 };
-	add_text(document, &ssh, "target", caller->target);
-	members_add(&sandbox, "ssh", 0, object_of(document, &ssh));
-	add_text(document, &sandbox, "backend", "ssh");
-	if (!has_file)
-		add_text(document, &sandbox, "workspaceMode", "mirror");
-	return object_of(document, &sandbox);
-}
 
 /* `layers` holds agents.defaults and the agent's entry; this goes on to their `sandbox` blocks. */
 static int store_sandbox(struct settings *settings, struct layers layers, struct err *err)
 {
+	if (flags_check(layers.caller, settings->config_path, err) < 0)
+		return -1;
 	AUTO_DOCUMENT struct document document = { 0 };
 	struct layer *defaults = &layers.items[0], *agent = &layers.items[1];
 	AUTO_FREE char *agent_key = xasprintf("%s.sandbox", agent->key);
@@ -56,7 +25,7 @@ static int store_sandbox(struct settings *settings, struct layers layers, struct
 		defaults->kind = ORIGIN_DEFAULT;
 	}
 	layers.items[2] =
-		(struct layer){ flag_block(&document, layers.caller, settings->config_path),
+		(struct layer){ flags_block(&document, layers.caller, settings->config_path),
 				SANDBOX_KEY, ORIGIN_FLAG, 0 };
 
 	const char *scope = node_get_text(agent->node, "scope");

@@ -37,6 +37,8 @@ enum network_mode { NETWORK_NONE, NETWORK_ALLOWLIST, NETWORK_OPEN };
 const char *isolation_mode_name(enum isolation_mode mode);
 const char *network_mode_name(enum network_mode mode);
 
+#define MAX_BINDS 256
+
 /* Paths are the host's. A limit of 0 is none. */
 struct isolation_settings {
 	enum isolation_mode mode;
@@ -50,7 +52,7 @@ struct isolation_settings {
 enum origin_kind {
 	ORIGIN_DEFAULT, /* built in */
 	ORIGIN_FILE,
-	ORIGIN_FLAG, /* follows from --target */
+	ORIGIN_FLAG, /* follows from --target, --network or --bind */
 };
 
 /* What decided a setting. */

@@ -10,6 +10,8 @@
 /* Past this, a double no longer holds every whole number. */
 #define MAX_EXACT 9007199254740992.0
 #define MAX_SHOWN_NAME 80
+/* Of a script or a variable; the kernel passes a program no string of twice that. */
+#define MAX_ARGUMENT_BYTES (64 * KIB)
 
 struct validator {
 	struct buf path; /* the dotted key being checked */
@@ -240,6 +242,40 @@ static void check_number(struct validator *v, const struct key *key, const struc
 	expect(v, value, wanted.data);
 }
 
+static void check_script(struct validator *v, const struct node *value)
+{
+	if (!value->text.data && value->kind != NODE_ARRAY) {
+		expect(v, value, "text or a list of lines");
+		return;
+	}
+	size_t size = value->text.data && check_text(v, value) ? value->text.len : 0;
+	for (size_t i = 0; i < value->count; i++) {
+		size_t len = enter(v, value, i);
+		check_text(v, value->members[i].value);
+		size += value->members[i].value->text.len + 1;
+		buf_truncate(&v->path, len);
+	}
+	if (size > MAX_ARGUMENT_BYTES)
+		expect(v, value, "at most 64 KiB; put a longer script in a file");
+}
+
+static void check_variable(struct validator *v, const struct member *member)
+{
+	const struct node *value = member->value;
+	const char *name = member->key, *end = name;
+	while (isalnum((unsigned char)*end) || *end == '_')
+		end++;
+	if (*end || isdigit((unsigned char)*name)) {
+		if (report(v, value->file, member->line, "is not a variable's name"))
+			err_hint(v->err,
+				 "Use letters, digits and _, and do not start with a digit.");
+	} else if (strlen(name) + value->text.len > MAX_ARGUMENT_BYTES) {
+		expect(v, value, "at most 64 KiB");
+	} else if (value->text.data && holds_placeholder(value->text.data)) {
+		expect(v, value, "written out, as ${VAR} is not substituted");
+	}
+}
+
 static void check_texts(struct validator *v, const struct key *key, const struct node *value)
 {
 	if (key->type == KEY_MAP && !check_object(v, value))
@@ -255,7 +291,13 @@ static void check_texts(struct validator *v, const struct key *key, const struct
 		size_t len = enter(v, value, i);
 		if (member->key && (!*member->key || strchr(member->key, '=')))
 			report(v, value->file, member->line, "needs a name, without '='");
-		check_text(v, member->value);
+		else if (member->key && (key->flags & KEY_VARIABLES))
+			check_variable(v, member);
+		const char *wanted = check_text(v, member->value) && key->check ?
+					     key->check(member->value) :
+					     NULL;
+		if (wanted)
+			expect(v, member->value, wanted);
 		buf_truncate(&v->path, len);
 	}
 }
@@ -294,6 +336,9 @@ static void check_value(struct validator *v, const struct key *key, const struct
 	case KEY_LIST:
 	case KEY_MAP:
 		check_texts(v, key, value);
+		return;
+	case KEY_SCRIPT:
+		check_script(v, value);
 		return;
 	case KEY_SECRET:
 		check_secret(v, value);

@@ -105,9 +105,22 @@ static json_t *environment_as_json(void)
 	return env;
 }
 
+static void add_binds(json_t *params, const struct invocation *invocation)
+{
+	AUTO_STRV struct strv binds = { 0 };
+	invocation_values(&binds, invocation, "bind");
+	if (binds.count == 0)
+		return;
+	json_t *list = json_array();
+	for (size_t i = 0; i < binds.count; i++)
+		json_array_append_new(list, json_bytes(span_of(binds.items[i])));
+	json_object_set_new(params, "binds", list);
+}
+
 static int put_hello(struct buf *out, const struct invocation *invocation, struct err *err)
 {
-	static const char *const passed_options[] = { "config", "target", "agent", "session" };
+	static const char *const passed_options[] = { "config", "target", "network", "agent",
+						      "session" };
 	AUTO_FREE char *cwd = getcwd(NULL, 0);
 	if (!cwd) {
 		err_sys(err, "cannot find the current directory");
@@ -121,6 +134,7 @@ static int put_hello(struct buf *out, const struct invocation *invocation, struc
 		if (value)
 			json_object_set_new(params, passed_options[i], json_bytes(span_of(value)));
 	}
+	add_binds(params, invocation);
 	connection_put_request(out, HELLO_ID, "hello", params);
 	return 0;
 }
