@@ -113,6 +113,11 @@ $(filter $(BUILD)/tests/unit/backends/view%,$(UNIT_TESTS)): $(BUILD)/%: $(BUILD)
 		$(call objects_of,$(call sources_in,backends/worker/files)) $(call archives_of,sync base)
 	$(call link,$(call libs_of,libcrypto cmocka))
 
+$(BUILD)/tests/unit/backends/limits: $(BUILD)/obj/tests/unit/backends/limits.o \
+		$(call objects_of,$(patsubst %,backends/worker/limits/%.c,cgroup counter disk)) \
+		$(call archives_of,base)
+	$(call link,$(call libs_of,cmocka))
+
 # Naming the objects keeps make from treating them as temporary files.
 $(call objects_of,$(foreach layer,$(LAYERS),$($(layer)_SOURCES)) $(call sources_in,tests/unit/*)):
 

@@ -48,7 +48,11 @@ enum message_type {
 	OP_DESTROY,
 	/* > str root, str owner. < MSG_DONE: u8 was running. Ends the cell and its processes. */
 	OP_STOP,
-	/* > str root, str owner. < MSG_DONE: u8 exists, u8 cell is running. */
+	/*
+	 * > str root, str owner, str workspace used in place (or "").
+	 * < MSG_DONE: u8 exists, u8 cell is running, u64 processes, u64 bytes of memory, u64 bytes
+	 * of disk, u8 not all files were counted.
+	 */
 	OP_INSPECT,
 	MSG_READY,
 

@@ -63,6 +63,18 @@ static struct stream *ask(struct call *call, const struct record *record, struct
 	return NULL;
 }
 
+/* `answer` is NULL where nothing is known. */
+static void add_usage(json_t *entry, struct wire *answer)
+{
+	static const char *const keys[] = { "processes", "memoryBytes", "diskBytes" };
+	for (size_t i = 0; i < ARRAY_LEN(keys); i++)
+		json_object_set_new(
+			entry, keys[i],
+			answer ? json_integer((json_int_t)(wire_u64(answer) & INT64_MAX)) :
+				 json_null());
+	json_object_set_new(entry, "diskPartial", json_boolean(answer && wire_u8(answer)));
+}
+
 static json_t *describe_with_answer(struct call *call, const struct record *record,
 				    struct stream *stream)
 {
@@ -79,6 +91,7 @@ static json_t *describe_with_answer(struct call *call, const struct record *reco
 	json_t *entry = admin_describe(record);
 	json_object_set_new(entry, "running", json_boolean(exists));
 	json_object_set_new(entry, "state", json_string(state));
+	add_usage(entry, exists ? &answer.wire : NULL);
 	json_object_set_new(entry, "imageMatch", json_boolean(target_unchanged(call, record)));
 	return entry;
 }

@@ -37,6 +37,10 @@ struct stream *steward_ask(struct link *link, enum message_type op, const struct
 	AUTO_BUF struct buf request = { 0 };
 	wire_put_str(&request, record->remote_root);
 	wire_put_str(&request, record->owner);
+	bool in_place = text_equal(record->workspace_mode, RECORD_IN_PLACE) &&
+			text_equal(record->access, "rw");
+	if (op == OP_INSPECT)
+		wire_put_str(&request, in_place ? record->workspace : "");
 	stream_send(stream, (uint8_t)op, buf_span(&request), &seen_on_receive);
 	stream_flush(stream);
 	return stream;

@@ -1,6 +1,7 @@
 #include "broker/cli/listing.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "broker/cli/output.h"
 #include "broker/cli/table.h"
 
@@ -14,6 +15,27 @@ static void add_state(struct buf *out, const json_t *sandbox, const char *key)
 	buf_add_str(out, !json_is_boolean(running) ? "unknown" :
 			 json_is_true(running)	   ? "running" :
 						     "stopped");
+}
+
+static void add_count(struct buf *out, const json_t *sandbox, const char *key)
+{
+	const json_t *count = json_object_get(sandbox, key);
+	if (json_is_integer(count))
+		buf_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(count));
+}
+
+static void add_size(struct buf *out, const json_t *sandbox, const char *key)
+{
+	const json_t *bytes = json_object_get(sandbox, key);
+	if (json_is_integer(bytes))
+		text_add_size(out, (uint64_t)json_integer_value(bytes));
+}
+
+static void add_disk(struct buf *out, const json_t *sandbox, const char *key)
+{
+	if (json_is_true(json_object_get(sandbox, "diskPartial")))
+		buf_add_char(out, '>');
+	add_size(out, sandbox, key);
 }
 
 void listing_add_age(struct buf *out, const json_t *row, const char *key)
@@ -56,6 +78,11 @@ void listing_render(struct buf *out, const json_t *sandboxes)
 		{ "SCOPE", "sessionKey", output_add_member },
 		{ "USED", "lastUsedAtMs", listing_add_age },
 		{ "WORKSPACE", "workspace", output_add_member },
+		{ "PROCS", "processes", add_count },
+		{ "MEMORY", "memoryBytes", add_size },
+		{ "DISK", "diskBytes", add_disk },
 	};
-	listing_render_columns(out, sandboxes, columns, ARRAY_LEN(columns));
+	/* The last three are left out where no sandbox was measured. */
+	bool measured = json_object_get(json_array_get(sandboxes, 0), "processes");
+	listing_render_columns(out, sandboxes, columns, ARRAY_LEN(columns) - (measured ? 0 : 3));
 }

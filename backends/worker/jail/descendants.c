@@ -11,6 +11,8 @@
 /* Numbered as in proc(5). */
 enum {
 	STAT_PPID = 4,
+	STAT_PGRP,
+	STAT_SESSION,
 	STAT_UTIME = 14,
 	STAT_CSTIME = 17,
 	STAT_NICE = 19,
@@ -39,6 +41,8 @@ static bool read_process(struct process *process, int proc_fd, const char *pid_t
 	*process = (struct process){
 		.pid = (pid_t)strtol(pid_text, NULL, 10),
 		.parent = (pid_t)fields[STAT_PPID],
+		.group = (pid_t)fields[STAT_PGRP],
+		.session = (pid_t)fields[STAT_SESSION],
 		.state = name_end[2],
 		.nice = (int)fields[STAT_NICE],
 		.threads = (uint64_t)fields[STAT_THREADS],

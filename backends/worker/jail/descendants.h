@@ -6,7 +6,7 @@
 #include <sys/types.h>
 
 struct process {
-	pid_t pid, parent;
+	pid_t pid, parent, group, session;
 	size_t parent_index; /* in the family */
 	char name[16];
 	char state; /* as ps shows it */

@@ -48,14 +48,20 @@ struct pids_guard pids_guard_new(void)
 	return (struct pids_guard){ 0, read_last_pid(), clock_now_ms() };
 }
 
+bool pids_guard_may_be_over(const struct pids_guard *guard, uint64_t limit)
+{
+	uint64_t last_pid = read_last_pid();
+	return !last_pid || last_pid < guard->last_pid ||
+	       guard->tasks + (last_pid - guard->last_pid) > limit;
+}
+
 void guard_pids(struct pids_guard *guard, struct look *look)
 {
-	uint64_t limit = look->subject->values[LIMIT_PIDS], last_pid = read_last_pid();
-	/* No count is needed until the whole host has started enough tasks to pass the limit. */
-	if (last_pid && last_pid >= guard->last_pid &&
-	    guard->tasks + (last_pid - guard->last_pid) <= limit &&
+	uint64_t limit = look->subject->values[LIMIT_PIDS];
+	if (!pids_guard_may_be_over(guard, limit) &&
 	    (look->for_result || look->now_ms < guard->counted_ms + RECOUNT_MS))
 		return;
+	uint64_t last_pid = read_last_pid();
 	const struct census *census = look_census(look);
 	*guard = (struct pids_guard){ census->tasks, last_pid, look->now_ms };
 	if (census->tasks <= limit)

@@ -31,6 +31,8 @@ struct pids_guard {
 };
 
 struct pids_guard pids_guard_new(void);
+/* Whether the whole host has started enough tasks since the last count to pass the limit. */
+bool pids_guard_may_be_over(const struct pids_guard *guard, uint64_t limit);
 void guard_pids(struct pids_guard *guard, struct look *look);
 
 struct memory_guard {

@@ -3,6 +3,7 @@
 #include "backends/worker/limits/cgroup.h"
 #include "backends/worker/limits/counter.h"
 #include "backends/worker/limits/guard.h"
+#include "backends/worker/limits/memory.h"
 #include "base/clock.h"
 #include "base/thread.h"
 
@@ -17,6 +18,8 @@
 /* After the newest command's first second, if only processes are limited. */
 #define SLOW_TICK_MS 100
 #define COMMAND_NICENESS 10
+#define COMPLAINT_BYTES (4 * KIB)
+#define FORK_REFUSED "a process or thread could not be started"
 #define JAIL_OOM_SCORE "500"
 
 struct limits {
@@ -55,7 +58,7 @@ static void tell_cgroup_hits(struct limits *limits)
 {
 	static const char *const outcomes[] = {
 		[LIMIT_MEMORY] = "the process that took the most memory was killed",
-		[LIMIT_PIDS] = "a process or thread could not be started",
+		[LIMIT_PIDS] = FORK_REFUSED,
 		[LIMIT_CPUS] = "commands were slowed down",
 	};
 	uint8_t hits = cgroup_new_hits(&limits->cgroup);
@@ -158,6 +161,8 @@ struct limits *limits_start(const struct limits_subject *subject, struct err *er
 {
 	struct limits *limits = xcalloc(1, sizeof(*limits));
 	limits->subject = *subject;
+	if (!memory_has_own_files(subject->jail_root_fd, subject->root_fd))
+		limits->subject.jail_root_fd = -1;
 	pthread_mutex_init(&limits->lock, NULL);
 	pthread_mutex_init(&limits->look_lock, NULL);
 	cond_init(&limits->changed);
@@ -218,6 +223,28 @@ void limits_command_gone(struct limits *limits)
 void limits_review(struct limits *limits, bool command_failed)
 {
 	look_at_jail(limits, true, command_failed);
+}
+
+static bool tells_of_refused_fork(struct span text)
+{
+	/* EAGAIN in the words of libc, dash, Python and Node. */
+	static const char *const phrases[] = { "Resource temporarily unavailable", "Cannot fork",
+					       "can't start new thread", "EAGAIN" };
+	size_t len = text.len < COMPLAINT_BYTES ? text.len : COMPLAINT_BYTES;
+	for (size_t i = 0; i < ARRAY_LEN(phrases); i++)
+		if (memmem(text.data + text.len - len, len, phrases[i], strlen(phrases[i])))
+			return true;
+	return false;
+}
+
+void limits_hear_stderr(struct limits *limits, struct span text)
+{
+	if (!(limits->hard & 1 << LIMIT_PIDS) || !is_ours_to_hold(limits, LIMIT_PIDS) ||
+	    !tells_of_refused_fork(text))
+		return;
+	LOCK_SCOPE(&limits->look_lock);
+	if (pids_guard_may_be_over(&limits->pids, limits->subject.values[LIMIT_PIDS]))
+		guard_tell(&limits->subject, LIMIT_PIDS, FORK_REFUSED);
 }
 
 void limits_bind_jail(void)

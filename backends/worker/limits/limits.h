@@ -35,6 +35,12 @@ uint8_t limits_hard(const struct limits *limits);
  */
 void limits_command_starts(struct limits *limits);
 void limits_command_gone(struct limits *limits);
+/*
+ * With each piece of a command's stderr. The kernel keeps no record of a fork that an rlimit
+ * refused, and a command may be gone before it is counted; then its own complaint is the only
+ * trace.
+ */
+void limits_hear_stderr(struct limits *limits, struct span text);
 /* Just before a command's result is sent: records any limit that has been hit meanwhile. Cheap. */
 void limits_review(struct limits *limits, bool command_failed);
 

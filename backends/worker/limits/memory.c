@@ -6,7 +6,17 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
+
+bool memory_has_own_files(int jail_root_fd, int root_fd)
+{
+	struct stat inside, root, outside;
+	return fstatat(jail_root_fd, "tmp", &inside, AT_SYMLINK_NOFOLLOW) == 0 &&
+	       S_ISDIR(inside.st_mode) && fstat(root_fd, &root) == 0 &&
+	       inside.st_dev != root.st_dev &&
+	       (stat("/tmp", &outside) < 0 || inside.st_dev != outside.st_dev);
+}
 
 uint64_t memory_in_folder(int jail_root_fd, const char *path)
 {

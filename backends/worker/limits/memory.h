@@ -3,6 +3,8 @@
 
 #include "backends/worker/limits/census.h"
 
+/* Whether the jail's /tmp is a file system apart from the host's /tmp and the sandbox's root. */
+bool memory_has_own_files(int jail_root_fd, int root_fd);
 /* Bytes in the file system at `path` in a jail's own root; 0 unless it is memory. */
 uint64_t memory_in_folder(int jail_root_fd, const char *path);
 /* Those of /tmp and /dev/shm. */

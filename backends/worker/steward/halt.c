@@ -30,10 +30,10 @@ static pid_t holder(int lock_fd)
 	return pid > 0 && pid <= INT_MAX && pid != getpid() ? (pid_t)pid : 0;
 }
 
-bool halt_is_needed(int root_fd)
+pid_t halt_find_cell(int root_fd)
 {
 	AUTO_FD int fd = confine_open(root_fd, LOCK_PATH, O_RDONLY | O_NONBLOCK, 0);
-	return fd >= 0 && holder(fd) > 0;
+	return fd >= 0 ? holder(fd) : 0;
 }
 
 int halt_cell(bool *was_running, int root_fd, struct err *err)

@@ -4,8 +4,10 @@
 #include "base/err.h"
 
 #include <stdbool.h>
+#include <sys/types.h>
 
-bool halt_is_needed(int root_fd);
+/* The running cell, or 0. */
+pid_t halt_find_cell(int root_fd);
 /* Ends the cell and waits for that. Returns an fd; until it is closed, no cell can start. */
 int halt_cell(bool *was_running, int root_fd, struct err *err);
 /*

@@ -1,6 +1,7 @@
 #include "backends/worker/steward/steward.h"
 
 #include "backends/protocol.h"
+#include "backends/worker/limits/usage.h"
 #include "backends/worker/root.h"
 #include "backends/worker/safe_dir.h"
 #include "backends/worker/steward/create.h"
@@ -9,10 +10,13 @@
 #include "base/fd.h"
 #include "base/path.h"
 
+#include <fcntl.h>
+
 /* The root that a request is about. */
 struct subject {
 	const char *path;
-	int fd; /* -1 if it has vanished */
+	int fd;		       /* -1 if it has vanished */
+	const char *workspace; /* one used in place, or "" */
 };
 
 static int destroy(struct buf *answer, const struct subject *root, struct err *err)
@@ -46,8 +50,19 @@ static int stop(struct buf *answer, const struct subject *root, struct err *err)
 static int inspect(struct buf *answer, const struct subject *root, struct err *err)
 {
 	(void)err;
+	pid_t cell = 0;
+	struct usage usage = { 0 };
+	if (root->fd >= 0) {
+		AUTO_FD int workspace_fd = open(root->workspace, O_PATH | O_DIRECTORY | O_CLOEXEC);
+		cell = halt_find_cell(root->fd);
+		usage = usage_measure(root->fd, workspace_fd, cell);
+	}
 	wire_put_u8(answer, root->fd >= 0);
-	wire_put_u8(answer, root->fd >= 0 && halt_is_needed(root->fd));
+	wire_put_u8(answer, cell > 0);
+	wire_put_u64(answer, usage.processes);
+	wire_put_u64(answer, usage.memory_bytes);
+	wire_put_u64(answer, usage.disk_bytes);
+	wire_put_u8(answer, usage.disk_partial);
 	return 0;
 }
 
@@ -56,13 +71,14 @@ typedef int operation(struct buf *answer, const struct subject *root, struct err
 static int operate(struct stream *stream, struct wire *request, operation *run, struct err *err)
 {
 	const char *path = wire_str(request), *owner = wire_str(request);
+	const char *workspace = run == inspect ? wire_str(request) : "";
 	if (wire_finish(request, "request about a root", err) < 0)
 		return -1;
 	AUTO_FD int fd = root_open(path, owner, err);
 	if (fd < 0 && err->kind != ERR_VANISHED)
 		return -1;
 	AUTO_BUF struct buf answer = { 0 };
-	if (run(&answer, &(struct subject){ path, fd }, err) < 0)
+	if (run(&answer, &(struct subject){ path, fd, workspace }, err) < 0)
 		return -1;
 	return stream_send(stream, MSG_DONE, buf_span(&answer), err);
 }
