@@ -4,18 +4,29 @@
 #include "backends/isolation.h"
 
 struct landlock_plan {
-	/* Real absolute paths of folders or files. What commands need of /dev and /proc is added.
-	 */
+	/* Real absolute paths of folders or files. What is needed of /dev and /proc is added. */
 	struct strv read_only, read_write;
-	/* Left out even where they lie below a read-only path. */
+	/* Unreadable even below a read-only path, though the names in them can be listed there. */
 	struct strv hidden;
 	enum jail_network network;
 	uint16_t proxy_port;
 };
 
+/* Each value is the first version of the kernel's interface that has the feature. */
+enum landlock_feature {
+	LANDLOCK_FILES = 1,
+	LANDLOCK_MOVING = 2,
+	LANDLOCK_TRUNCATING = 3,
+	LANDLOCK_TCP = 4,
+	LANDLOCK_SCOPES = 6,
+};
+
+bool landlock_has(enum landlock_feature feature);
 /* Whether this kernel has both Landlock and seccomp filters. */
 bool landlock_available(void);
-/* Appends, as sentences, what this kernel's Landlock cannot do that the newest can. */
+/* Appends what matters of this kernel's shortcomings, as sentences that each follow a space. */
 void landlock_describe_gaps(struct buf *out, enum jail_network network);
 /* Confines the calling process, which has one thread, and all that it starts. */
 int landlock_enter(const struct landlock_plan *plan, struct err *err);
+/* Only cuts off the abstract Unix sockets of other processes, and only if the kernel can. */
+int landlock_scope_sockets(struct err *err);

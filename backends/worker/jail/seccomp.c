@@ -1,0 +1,254 @@
+#include "backends/worker/jail/seccomp.h"
+
+#include "backends/worker/jail/landlock.h"
+
+#include <errno.h>
+#include <linux/audit.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <stddef.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#if defined(__x86_64__)
+#define NATIVE_ARCH AUDIT_ARCH_X86_64
+#elif defined(__aarch64__) && defined(__AARCH64EL__)
+#define NATIVE_ARCH AUDIT_ARCH_AARCH64
+#else
+#error "the system call filter is written for x86-64 and little-endian aarch64"
+#endif
+
+/* x32 calls claim to be x86-64 ones, and have numbers from here up. */
+#define FIRST_FOREIGN_CALL 0x40000000
+#define SOCKET_TYPE_MASK 0xf
+
+enum { ALLOW = 0, ROUTING_PROTOCOL = 0, IO_PRIORITY_OF_PROCESS = 1 };
+
+/* Holds if (word & mask) == value. The kernel ignores the high word of an int, and so must we. */
+struct condition {
+	uint32_t offset, mask, value;
+};
+
+#define LOW_WORD(n) (offsetof(struct seccomp_data, args) + (n) * sizeof(uint64_t))
+/* clang-format off */
+#define ARG_IS(n, value) { LOW_WORD(n), UINT32_MAX, (uint32_t)(value) }
+#define ARG_HAS(n, flag) { LOW_WORD(n), (flag), (flag) }
+#define ARG_IS_NULL(n) ARG_IS(n, 0), { LOW_WORD(n) + sizeof(uint32_t), UINT32_MAX, 0 }
+#define TYPE_IS(type) { LOW_WORD(1), SOCKET_TYPE_MASK, (type) }
+#define ALWAYS { { 0 } }
+/* clang-format on */
+
+/* The first rule that fits a call decides; a call that none fits is allowed. */
+struct rule {
+	uint32_t call;
+	/* An errno, or ALLOW. */
+	uint32_t verdict;
+	struct condition when[3];
+};
+
+static const struct rule every_level[] = {
+	/* Typing into a terminal. */
+	{ SYS_ioctl, EPERM, { ARG_IS(1, TIOCSTI) } },
+	{ SYS_ioctl, EPERM, { ARG_IS(1, TIOCLINUX) } },
+	/* What no namespace divides: the account's keys and the kernel's log. */
+	{ SYS_add_key, EPERM, ALWAYS },
+	{ SYS_keyctl, EPERM, ALWAYS },
+	{ SYS_request_key, EPERM, ALWAYS },
+	{ SYS_syslog, EPERM, ALWAYS },
+	/* Large parts of the kernel that ordinary programs do without. */
+	{ SYS_bpf, EPERM, ALWAYS },
+	{ SYS_perf_event_open, EPERM, ALWAYS },
+	{ SYS_userfaultfd, EPERM, ALWAYS },
+	{ SYS_open_by_handle_at, EPERM, ALWAYS },
+	{ SYS_fanotify_init, EPERM, ALWAYS },
+	/* A user namespace would give back the capabilities to mount and to configure networks. */
+	{ SYS_unshare, EPERM, { ARG_HAS(0, CLONE_NEWUSER) } },
+	{ SYS_clone, EPERM, { ARG_HAS(0, CLONE_NEWUSER) } },
+	{ SYS_setns, EPERM, ALWAYS },
+	/* A filter cannot see what these are asked to do. On ENOSYS, programs use the old ways. */
+	{ SYS_clone3, ENOSYS, ALWAYS },
+	{ SYS_io_uring_setup, ENOSYS, ALWAYS },
+	{ SYS_io_uring_enter, ENOSYS, ALWAYS },
+	{ SYS_io_uring_register, ENOSYS, ALWAYS },
+};
+
+/* Without namespaces, these would reach the account's other processes. */
+static const struct rule shared_host[] = {
+	{ SYS_shmget, EPERM, ALWAYS },
+	{ SYS_shmat, EPERM, ALWAYS },
+	{ SYS_shmctl, EPERM, ALWAYS },
+	{ SYS_semget, EPERM, ALWAYS },
+	{ SYS_semop, EPERM, ALWAYS },
+	{ SYS_semtimedop, EPERM, ALWAYS },
+	{ SYS_semctl, EPERM, ALWAYS },
+	{ SYS_msgget, EPERM, ALWAYS },
+	{ SYS_msgsnd, EPERM, ALWAYS },
+	{ SYS_msgrcv, EPERM, ALWAYS },
+	{ SYS_msgctl, EPERM, ALWAYS },
+	{ SYS_mq_open, EPERM, ALWAYS },
+	{ SYS_mq_unlink, EPERM, ALWAYS },
+	/* One of a datagram pair can still send to any named socket. */
+	{ SYS_socketpair, ALLOW, { ARG_IS(0, AF_UNIX), TYPE_IS(SOCK_STREAM) } },
+	{ SYS_socketpair, ALLOW, { ARG_IS(0, AF_UNIX), TYPE_IS(SOCK_SEQPACKET) } },
+	{ SYS_socketpair, EACCES, ALWAYS },
+	/* Any of its threads' ids names the cell, so a caller may name only itself, as 0. */
+	{ SYS_prlimit64, ALLOW, { ARG_IS(0, 0) } },
+	{ SYS_prlimit64, ALLOW, { ARG_IS_NULL(2) } },
+	{ SYS_prlimit64, EPERM, ALWAYS },
+	{ SYS_setpriority, ALLOW, { ARG_IS(0, PRIO_PROCESS), ARG_IS(1, 0) } },
+	{ SYS_setpriority, EPERM, ALWAYS },
+	{ SYS_ioprio_set, ALLOW, { ARG_IS(0, IO_PRIORITY_OF_PROCESS), ARG_IS(1, 0) } },
+	{ SYS_ioprio_set, EPERM, ALWAYS },
+	{ SYS_sched_setaffinity, ALLOW, { ARG_IS(0, 0) } },
+	{ SYS_sched_setaffinity, EPERM, ALWAYS },
+	{ SYS_sched_setscheduler, ALLOW, { ARG_IS(0, 0) } },
+	{ SYS_sched_setscheduler, EPERM, ALWAYS },
+	{ SYS_sched_setparam, ALLOW, { ARG_IS(0, 0) } },
+	{ SYS_sched_setparam, EPERM, ALWAYS },
+	{ SYS_sched_setattr, ALLOW, { ARG_IS(0, 0) } },
+	{ SYS_sched_setattr, EPERM, ALWAYS },
+};
+
+static const struct rule unix_sockets[] = {
+	{ SYS_socket, ALLOW, { ARG_IS(0, AF_UNIX) } },
+};
+
+static const struct rule ip_sockets[] = {
+	{ SYS_socket, ALLOW, { ARG_IS(0, AF_INET) } },
+	{ SYS_socket, ALLOW, { ARG_IS(0, AF_INET6) } },
+};
+
+/* Landlock checks connect() and bind() of plain TCP. The rest are ways to do without those. */
+static const struct rule proxy_sockets[] = {
+	{ SYS_socket, ALLOW, { ARG_IS(0, AF_INET), TYPE_IS(SOCK_STREAM), ARG_IS(2, 0) } },
+	{ SYS_socket, ALLOW, { ARG_IS(0, AF_INET), TYPE_IS(SOCK_STREAM), ARG_IS(2, IPPROTO_TCP) } },
+	{ SYS_listen, EACCES, ALWAYS },
+	{ SYS_sendto, EOPNOTSUPP, { ARG_HAS(3, MSG_FASTOPEN) } },
+	{ SYS_sendmsg, EOPNOTSUPP, { ARG_HAS(2, MSG_FASTOPEN) } },
+	{ SYS_sendmmsg, EOPNOTSUPP, { ARG_HAS(3, MSG_FASTOPEN) } },
+};
+
+/* libc lists interfaces by netlink. Some other families, as vsock, cross network namespaces. */
+static const struct rule other_sockets[] = {
+	{ SYS_socket, ALLOW, { ARG_IS(0, AF_NETLINK), ARG_IS(2, ROUTING_PROTOCOL) } },
+	{ SYS_socket, EAFNOSUPPORT, { ARG_IS(0, AF_INET6) } },
+	{ SYS_socket, EACCES, ALWAYS },
+};
+
+struct program {
+	struct sock_filter *steps;
+	size_t count;
+};
+
+/* A jump goes on to the next step if its test holds, and else skips `skipped` steps. */
+static void emit(struct program *program, uint16_t code, uint32_t operand, size_t skipped)
+{
+	*ARRAY_PUSH(program->steps, program->count) =
+		(struct sock_filter){ .code = code, .k = operand, .jf = (uint8_t)skipped };
+}
+
+static void emit_load(struct program *program, uint32_t offset)
+{
+	emit(program, BPF_LD | BPF_W | BPF_ABS, offset, 0);
+}
+
+static void emit_verdict(struct program *program, uint32_t verdict)
+{
+	emit(program, BPF_RET, verdict == ALLOW ? SECCOMP_RET_ALLOW : SECCOMP_RET_ERRNO | verdict,
+	     0);
+}
+
+/* Starts and ends with the call's number loaded. */
+static void emit_rule(struct program *program, const struct rule *rule)
+{
+	enum { STEPS_PER_CONDITION = 3 };
+	size_t count = 0;
+	while (count < ARRAY_LEN(rule->when) && rule->when[count].mask)
+		count++;
+	emit(program, BPF_JMP | BPF_JEQ, rule->call, count * STEPS_PER_CONDITION + 1 + (count > 0));
+	for (size_t i = 0; i < count; i++) {
+		emit_load(program, rule->when[i].offset);
+		emit(program, BPF_ALU | BPF_AND, rule->when[i].mask, 0);
+		emit(program, BPF_JMP | BPF_JEQ, rule->when[i].value,
+		     (count - i - 1) * STEPS_PER_CONDITION + 1);
+	}
+	emit_verdict(program, rule->verdict);
+	if (count > 0)
+		emit_load(program, offsetof(struct seccomp_data, nr));
+}
+
+static void emit_rules(struct program *program, const struct rule *rules, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		emit_rule(program, &rules[i]);
+}
+
+#define EMIT_RULES(program, rules) emit_rules(program, rules, ARRAY_LEN(rules))
+
+/* Another ABI numbers its calls differently, so no rule would fit them. */
+static void emit_native_only(struct program *program)
+{
+	emit_load(program, offsetof(struct seccomp_data, arch));
+	emit(program, BPF_ALU | BPF_XOR, NATIVE_ARCH, 0);
+	emit(program, BPF_JMP | BPF_JGT, 0, 1);
+	emit(program, BPF_RET, SECCOMP_RET_KILL_PROCESS, 0);
+	emit_load(program, offsetof(struct seccomp_data, nr));
+	emit(program, BPF_JMP | BPF_JGE, FIRST_FOREIGN_CALL, 1);
+	emit_verdict(program, ENOSYS);
+}
+
+/* This stops `kill -1` and `pkill`, but not a program that names one of the cell's threads. */
+static void emit_signal_guard(struct program *program, pid_t cell_pid)
+{
+	const struct rule rules[] = {
+		{ SYS_kill, EPERM, { ARG_IS(0, cell_pid) } },
+		{ SYS_kill, EPERM, { ARG_IS(0, -cell_pid) } },
+		{ SYS_kill, EPERM, { ARG_IS(0, -1) } },
+		{ SYS_tkill, EPERM, { ARG_IS(0, cell_pid) } },
+		{ SYS_tgkill, EPERM, { ARG_IS(0, cell_pid) } },
+		{ SYS_rt_sigqueueinfo, EPERM, { ARG_IS(0, cell_pid) } },
+		{ SYS_rt_tgsigqueueinfo, EPERM, { ARG_IS(0, cell_pid) } },
+		{ SYS_pidfd_send_signal, ENOSYS, ALWAYS },
+	};
+	EMIT_RULES(program, rules);
+}
+
+static void emit_below_bubblewrap(struct program *program, enum jail_network network,
+				  pid_t cell_pid)
+{
+	EMIT_RULES(program, shared_host);
+	if (!landlock_has(LANDLOCK_SCOPES))
+		emit_signal_guard(program, cell_pid);
+	if (network == JAIL_NETWORK_OPEN)
+		EMIT_RULES(program, ip_sockets);
+	else if (network == JAIL_NETWORK_ALLOWLIST && landlock_has(LANDLOCK_TCP))
+		EMIT_RULES(program, proxy_sockets);
+}
+
+int seccomp_enter(enum isolation_level level, enum jail_network network, pid_t cell_pid,
+		  struct err *err)
+{
+	struct program program = { 0 };
+	emit_native_only(&program);
+	EMIT_RULES(&program, every_level);
+	if (level == LEVEL_BUBBLEWRAP) {
+		EMIT_RULES(&program, unix_sockets);
+		EMIT_RULES(&program, ip_sockets);
+	} else {
+		emit_below_bubblewrap(&program, network, cell_pid);
+	}
+	EMIT_RULES(&program, other_sockets);
+	emit_verdict(&program, ALLOW);
+
+	AUTO_FREE struct sock_filter *steps = program.steps;
+	struct sock_fprog filter = { .len = (unsigned short)program.count, .filter = steps };
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter, 0, 0) < 0)
+		return err_sys(err, "cannot filter the jail's system calls");
+	return 0;
+}
