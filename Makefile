@@ -31,6 +31,7 @@ sync_SOURCES := $(call sources_in,sync sync/gateway)
 backends_SOURCES := $(call sources_in,backends backends/local backends/ssh)
 broker_SOURCES := $(filter-out %/main.c,\
 	$(call sources_in,broker broker/admin broker/bridge broker/daemon broker/mirror broker/tools broker/tools/text))
+proxy_SOURCES := $(call sources_in,backends/worker/proxy)
 CLI_SOURCES := $(call sources_in,broker/cli) broker/json.c broker/state_dir.c
 SSH_SOURCES := $(call sources_in,backends/ssh/libssh)
 WORKER_SOURCES := $(call sources_in,backends/worker backends/worker/*) backends/protocol.c \
@@ -118,8 +119,12 @@ $(BUILD)/tests/unit/backends/limits: $(BUILD)/obj/tests/unit/backends/limits.o \
 		$(call archives_of,base)
 	$(call link,$(call libs_of,cmocka))
 
+$(filter $(BUILD)/tests/unit/backends/proxy%,$(UNIT_TESTS)): $(BUILD)/%: $(BUILD)/obj/%.o \
+		$(call archives_of,proxy base)
+	$(call link,$(call libs_of,cmocka))
+
 # Naming the objects keeps make from treating them as temporary files.
-$(call objects_of,$(foreach layer,$(LAYERS),$($(layer)_SOURCES)) $(call sources_in,tests/unit/*)):
+$(call objects_of,$(foreach layer,$(LAYERS) proxy,$($(layer)_SOURCES)) $(call sources_in,tests/unit/*)):
 
 clean: ## remove what was built
 	rm -rf $(BUILD)

@@ -1,6 +1,7 @@
 #include "config/keys.h"
 
 #include "base/bind_spec.h"
+#include "base/endpoint.h"
 #include "base/text.h"
 #include "config/settings.h"
 
@@ -42,6 +43,12 @@ static const char *check_main_key(const struct node *value)
 	return value->text.len <= 128 && !strchr(value->text.data, ':') ?
 		       NULL :
 		       "a name of up to 128 bytes without ':'";
+}
+
+static const char *check_host_pattern(const struct node *value)
+{
+	struct endpoint_pattern pattern;
+	return endpoint_pattern_parse(&pattern, (struct span){ value->text.data, value->text.len });
 }
 
 static const char *check_bind(const struct node *value)
@@ -149,7 +156,8 @@ static const struct key isolation_keys[] = {
 	    .fallback = "'auto'"),
 	ROW("network", KEY_ENUM, SETTING(isolation.network), .choices = network_modes,
 	    .fallback = "'none'"),
-	ROW("allowHosts", KEY_LIST, SETTING(isolation.allow_hosts)),
+	ROW("allowHosts", KEY_LIST, SETTING(isolation.allow_hosts), .max = 4096,
+	    .check = check_host_pattern),
 	ROW("binds", KEY_LIST, FIELD(struct settings, isolation.binds, KEY_CONCAT),
 	    .check = check_bind, .max = MAX_BINDS),
 	ROW("allowedBindRoots", KEY_LIST, SETTING(isolation.allowed_bind_roots),
