@@ -35,7 +35,7 @@ proxy_SOURCES := $(call sources_in,backends/worker/proxy)
 CLI_SOURCES := $(call sources_in,broker/cli) broker/json.c broker/state_dir.c
 SSH_SOURCES := $(call sources_in,backends/ssh/libssh)
 WORKER_SOURCES := $(call sources_in,backends/worker backends/worker/*) backends/protocol.c \
-	$(wildcard backends/isolation.c backends/binds.c)
+	backends/isolation.c backends/binds.c
 
 archives_of = $(patsubst %,$(BUILD)/lib/lib%.a,$(1))
 LAYERS := broker backends sync secrets config base

@@ -31,6 +31,10 @@ void cell_settings_put(struct buf *out, const struct cell_settings *settings)
 	wire_put_u8(out, settings->read_only);
 	wire_put_u8(out, settings->mirrored);
 	wire_put_strv(out, &settings->protected_paths);
+	wire_put_str(out, settings->git_key);
+	wire_put_bytes(out, settings->jail);
+	wire_put_strv(out, &settings->env);
+	wire_put_str(out, settings->setup_command);
 }
 
 void cell_settings_get(struct cell_settings *settings, struct wire *wire)
@@ -42,6 +46,16 @@ void cell_settings_get(struct cell_settings *settings, struct wire *wire)
 	settings->read_only = wire_u8(wire);
 	settings->mirrored = wire_u8(wire);
 	wire_strv(wire, &settings->protected_paths);
+	settings->git_key = wire_str(wire);
+	settings->jail = wire_bytes(wire);
+	wire_strv(wire, &settings->env);
+	settings->setup_command = wire_str(wire);
+}
+
+void cell_settings_clear(struct cell_settings *settings)
+{
+	strv_clear(&settings->protected_paths);
+	strv_clear(&settings->env);
 }
 
 int turn_stale(struct err *err)

@@ -121,6 +121,12 @@ enum message_type {
 	OP_SYNC,
 };
 
+/* The first byte of a MSG_ASIDE from a cell. */
+enum aside_kind {
+	ASIDE_JAIL,	/* struct jail_status, before every request that enters the jail */
+	ASIDE_INCIDENT, /* str key under `isolation`, str what happened */
+};
+
 enum settlement {
 	SETTLE_BASE,	/* this is now the base */
 	SETTLE_DECLINE, /* do not offer this version again */
@@ -183,14 +189,21 @@ struct cell_settings {
 	const char *gateway_workspace, *gateway_workspace_real;
 	/* The agent's workspace is at /agent, and the file tools change nothing. */
 	bool read_only;
-	/* Each request comes with a turn, and the file tools change nothing in any .git. */
+	/* Each request comes with a turn. */
 	bool mirrored;
-	/* Paths in the workspace that the file tools do not change. The list is owned. */
+	/* Paths in the workspace that the file tools do not change. */
 	struct strv protected_paths;
+	/* The setting that keeps them out of every .git, or "" if none does. */
+	const char *git_key;
+	struct span jail; /* struct jail_spec; empty for OP_SYNC, which needs none */
+	struct strv env;
+	const char *setup_command;
 };
 
 void cell_settings_put(struct buf *out, const struct cell_settings *settings);
+/* Fills zeroed settings. They own their lists, until cell_settings_clear(). */
 void cell_settings_get(struct cell_settings *settings, struct wire *wire);
+void cell_settings_clear(struct cell_settings *settings);
 
 enum exec_ending { EXEC_EXITED, EXEC_TIMED_OUT, EXEC_CANCELLED };
 

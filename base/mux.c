@@ -28,8 +28,8 @@ struct stream {
 	struct queued *current;
 	size_t consumed;
 	bool opened;
-	void (*notice)(void *context, const char *text);
-	void *notice_context;
+	void (*aside)(void *context, struct message *message);
+	void *aside_context;
 
 	/* Under the mux's lock. */
 	struct stream *next;
@@ -358,10 +358,10 @@ static int receive(struct message *message, struct stream *stream, bool wait, st
 		message->wire = wire_over(message->payload);
 		if (message->type == MSG_ERROR)
 			return wire_err(&message->wire, err);
-		if (message->type != MSG_NOTICE)
+		if (message->type != MSG_NOTICE && message->type != MSG_ASIDE)
 			return 1;
-		if (stream->notice)
-			stream->notice(stream->notice_context, wire_str(&message->wire));
+		if (stream->aside)
+			stream->aside(stream->aside_context, message);
 	}
 }
 
@@ -375,11 +375,11 @@ int stream_try_receive(struct message *message, struct stream *stream, struct er
 	return receive(message, stream, false, err);
 }
 
-void stream_on_notice(struct stream *stream, void (*notice)(void *context, const char *text),
-		      void *context)
+void stream_on_aside(struct stream *stream, void (*aside)(void *context, struct message *message),
+		     void *context)
 {
-	stream->notice = notice;
-	stream->notice_context = context;
+	stream->aside = aside;
+	stream->aside_context = context;
 }
 
 int stream_arm(struct stream *stream)

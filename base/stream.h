@@ -19,6 +19,7 @@ enum {
 	MSG_END,    /* ends a run of MSG_DATA or of other items */
 	MSG_DONE,   /* the result; its fields depend on the request */
 	MSG_NOTICE, /* str: something that the user should be told */
+	MSG_ASIDE,  /* news that is no part of the conversation */
 	MSG_FIRST_FREE = 8
 };
 
@@ -48,9 +49,9 @@ int stream_receive(struct message *message, struct stream *stream, struct err *e
 int stream_expect(struct message *message, struct stream *stream, uint8_t type, struct err *err);
 /* The error for a message that has no place in the conversation. */
 int stream_unexpected(const struct message *message, struct err *err);
-/* Receiving hands every MSG_NOTICE to this function, or drops it if there is none. */
-void stream_on_notice(struct stream *stream, void (*notice)(void *context, const char *text),
-		      void *context);
+/* Receiving hands every MSG_NOTICE and MSG_ASIDE to this function, or drops it if there is none. */
+void stream_on_aside(struct stream *stream, void (*aside)(void *context, struct message *message),
+		     void *context);
 
 /*
  * For an owner that also watches other descriptors. Each time round its loop it calls

@@ -42,9 +42,13 @@ int call_resolve(struct call *call, struct err *err)
 	return call->settings ? 0 : -1;
 }
 
-static void pass_notice(void *call, const char *text)
+static void take_aside(void *context, struct message *message)
 {
-	call_notice(call, "%s", text);
+	struct call *call = context;
+	if (message->type == MSG_NOTICE)
+		call_notice(call, "%s", wire_str(&message->wire));
+	else if (call->hear)
+		call->hear(call, &message->wire);
 }
 
 void call_set_stream(struct call *call, struct stream *stream)
@@ -53,7 +57,7 @@ void call_set_stream(struct call *call, struct stream *stream)
 	struct stream *previous = call->stream;
 	call->stream = stream;
 	if (stream) {
-		stream_on_notice(stream, pass_notice, call);
+		stream_on_aside(stream, take_aside, call);
 		if (call->cancelled)
 			stream_abort(stream);
 	}

@@ -39,6 +39,7 @@ struct call {
 	struct settings *settings;
 	/* The bridge's, once the call has reached a sandbox. */
 	struct passage *passage;
+	void (*hear)(struct call *call, struct wire *aside);
 
 	/* Sends a notification, taking params. NULL unless the caller asked for progress. */
 	void (*notify)(struct call *call, const char *method, json_t *params);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "broker/admin/admin.h"
 #include "broker/bridge/bridge.h"
+#include "broker/bridge/confinement.h"
 #include "broker/params.h"
 #include "broker/tools/tools.h"
 
@@ -85,6 +86,8 @@ int method_run(const struct method *method, struct call *call, struct err *err)
 	int status = method->run(call, err);
 	for (int tries = 1; status < 0 && tries < MAX_TRIES && bridge_recover(call, err); tries++)
 		status = method->run(call, err);
+	if (status < 0)
+		confinement_blame(call, err);
 	bridge_finish(call);
 	return status;
 }

@@ -21,7 +21,8 @@ static const char *const migrations[] = {
 	" workspace TEXT NOT NULL, access TEXT NOT NULL, workspace_mode TEXT NOT NULL,"
 	" backend TEXT NOT NULL, host TEXT NOT NULL, remote_root TEXT NOT NULL,"
 	" config_path TEXT NOT NULL, route TEXT NOT NULL, created_ms INTEGER NOT NULL,"
-	" last_used_ms INTEGER NOT NULL, sandboxed INTEGER NOT NULL);",
+	" last_used_ms INTEGER NOT NULL, sandboxed INTEGER NOT NULL,"
+	" isolation TEXT NOT NULL, best_isolation TEXT NOT NULL, hard_limits INTEGER NOT NULL);",
 };
 
 #define TEXT(field) \
@@ -38,21 +39,23 @@ static const struct {
 	size_t offset;
 	bool is_text;
 } columns[] = {
-	TEXT(name),	      TEXT(owner),	 TEXT(scope),	     TEXT(scope_key),
-	TEXT(agent_id),	      TEXT(session_key), TEXT(workspace),    TEXT(access),
-	TEXT(workspace_mode), TEXT(backend),	 TEXT(host),	     TEXT(remote_root),
-	TEXT(config_path),    TEXT(route),	 NUMBER(created_ms), NUMBER(last_used_ms),
-	NUMBER(sandboxed),
+	TEXT(name),	      TEXT(owner),	 TEXT(scope),	       TEXT(scope_key),
+	TEXT(agent_id),	      TEXT(session_key), TEXT(workspace),      TEXT(access),
+	TEXT(workspace_mode), TEXT(backend),	 TEXT(host),	       TEXT(remote_root),
+	TEXT(config_path),    TEXT(route),	 NUMBER(created_ms),   NUMBER(last_used_ms),
+	NUMBER(sandboxed),    TEXT(isolation),	 TEXT(best_isolation), NUMBER(hard_limits),
 };
 
-enum query { FIND, LIST, PUT, REMOVE, TOUCH, SET_OWNER, GET_OWNER, QUERY_COUNT };
+enum query { FIND, LIST, PUT, REMOVE, TOUCH, NOTE_ISOLATION, SET_OWNER, GET_OWNER, QUERY_COUNT };
 
 static const char *const query_text[QUERY_COUNT] = {
 	[FIND] = "SELECT * FROM sandboxes WHERE name = ?",
 	[LIST] = "SELECT * FROM sandboxes ORDER BY created_ms, name",
-	[PUT] = "INSERT OR REPLACE INTO sandboxes VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+	[PUT] = "INSERT OR REPLACE INTO sandboxes VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
 	[REMOVE] = "DELETE FROM sandboxes WHERE name = ?",
 	[TOUCH] = "UPDATE sandboxes SET last_used_ms = ?2 WHERE name = ?1",
+	[NOTE_ISOLATION] = ("UPDATE sandboxes SET isolation = ?2, best_isolation = ?3,"
+			    " hard_limits = ?4 WHERE name = ?1"),
 	[SET_OWNER] = "INSERT OR IGNORE INTO meta VALUES ('owner', ?)",
 	[GET_OWNER] = "SELECT value FROM meta WHERE key = 'owner'",
 };
@@ -280,6 +283,17 @@ int registry_remove(struct registry *registry, const char *name, struct err *err
 {
 	LOCK_SCOPE(&registry->lock);
 	return run_on(NULL, registry, REMOVE, name, err);
+}
+
+void registry_note_isolation(struct registry *registry, const struct record *record)
+{
+	struct err ignored;
+	LOCK_SCOPE(&registry->lock);
+	sqlite3_stmt *query = registry->queries[NOTE_ISOLATION];
+	sqlite3_bind_text(query, 2, record->isolation, -1, SQLITE_STATIC);
+	sqlite3_bind_text(query, 3, record->best_isolation, -1, SQLITE_STATIC);
+	sqlite3_bind_int64(query, 4, record->hard_limits);
+	run_on(NULL, registry, NOTE_ISOLATION, record->name, &ignored);
 }
 
 void registry_touch(struct registry *registry, const struct record *record)

@@ -19,6 +19,9 @@ struct record {
 	int64_t created_ms, last_used_ms;
 	/* 0 for the place where an unsandboxed session's calls run. */
 	int64_t sandboxed;
+	/* The jail's level at its last call, and the best it has had; "" before the first. */
+	char *isolation, *best_isolation;
+	int64_t hard_limits; /* as in struct jail_status */
 };
 
 struct records {
@@ -49,5 +52,7 @@ int registry_list(struct records *records, struct registry *registry, struct err
 /* These two are durable when they return. */
 int registry_put(struct registry *registry, const struct record *record, struct err *err);
 int registry_remove(struct registry *registry, const char *name, struct err *err);
+/* Stores the last three fields. If that fails, the next call tries again. */
+void registry_note_isolation(struct registry *registry, const struct record *record);
 /* Notes a use. Not worth a disk flush, or failing a call for. */
 void registry_touch(struct registry *registry, const struct record *record);

@@ -99,6 +99,8 @@ int scope_describe(struct record *wanted, const struct settings *settings,
 		xstrdup(backend->in_place ? RECORD_IN_PLACE :
 					    workspace_mode_name(settings->workspace_mode));
 	wanted->config_path = xstrdup(settings->config_path ? settings->config_path : "");
+	wanted->isolation = xstrdup("");
+	wanted->best_isolation = xstrdup("");
 	wanted->name = sandbox_name(wanted, settings);
 	return 0;
 }

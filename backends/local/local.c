@@ -46,7 +46,8 @@ static int local_open(struct transport *transport, const struct route *route, st
 	if (!worker)
 		return -1;
 	AUTO_FREE char *home = xasprintf("HOME=%s", account_home() ?: "/");
-	char *argv[] = { worker, "link", NULL }, *env[] = { home, NULL };
+	AUTO_FREE char *path = getenv("PATH") ? xasprintf("PATH=%s", getenv("PATH")) : NULL;
+	char *argv[] = { worker, "link", NULL }, *env[] = { home, path, NULL };
 	return transport_spawn(transport, argv, env, -1, err);
 }
 

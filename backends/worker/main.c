@@ -1,6 +1,7 @@
 /* The one program that is placed on a host. Its first argument picks its role. */
 #include "backends/worker/cell/cell.h"
 #include "backends/worker/jail/init.h"
+#include "backends/worker/jail/launch.h"
 #include "backends/worker/router.h"
 #include "backends/worker/service.h"
 #include "backends/worker/steward/steward.h"
@@ -44,6 +45,7 @@ static const struct {
 	{ "link", "sandbox-worker", 0, router_main },
 	{ "steward", "sandbox-steward", 0, steward_main },
 	{ "cell", "sandbox-cell", 1, cell_main },
+	{ "probe", "sandbox-worker", 0, launch_probe_main },
 	{ "init", "sandbox-init", 0, init_main },
 };
 

@@ -2,7 +2,10 @@
 #pragma once
 
 #include "base/spawn.h"
+#include "base/strv.h"
 
+/* The variables that a role is started with. */
+void self_env(struct strv *env, const char *role);
 /* In a session of its own. argument may be NULL; fds are as in struct spawn. */
 pid_t self_spawn(const char *role, const char *argument, const int *fds, size_t fd_count,
 		 struct err *err);

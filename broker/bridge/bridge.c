@@ -1,6 +1,7 @@
 #include "broker/bridge/bridge.h"
 
 #include "base/mux.h"
+#include "broker/bridge/confinement.h"
 #include "broker/bridge/create.h"
 #include "broker/bridge/link_pool.h"
 #include "broker/bridge/steward.h"
@@ -47,6 +48,9 @@ static int reach(struct passage *passage, struct call *call, struct err *err)
 		if (create_sandbox(&passage->record, call, backend, passage->link, err) < 0)
 			return -1;
 	}
+	call->hear = confinement_hear;
+	if (confinement_describe(passage, call, err) < 0)
+		return -1;
 	if (!record_is_mirrored(&passage->record))
 		return 0;
 	call->input.retain = REPLAYABLE_INPUT_BYTES;
@@ -119,6 +123,7 @@ void bridge_finish(struct call *call)
 	if (!call->passage)
 		return;
 	call_set(call, "sandboxed", json_boolean(call->settings->sandboxed));
-	call_set(call, "isolation", json_string("none"));
+	const char *level = call->passage->record.isolation;
+	call_set(call, "isolation", json_text_or_null(level && *level ? level : NULL));
 	leave(call);
 }

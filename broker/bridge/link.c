@@ -12,8 +12,7 @@
 
 #define PING_INTERVAL_MS (4 * SECOND_MS)
 #define SILENCE_LIMIT_MS (12 * SECOND_MS)
-/* A cell stays awake while it has a channel. */
-#define CHANNEL_IDLE_MS (10 * MINUTE_MS)
+#define STEWARD_IDLE_MS (10 * MINUTE_MS)
 #define CLOSE_WAIT_MS SECOND_MS
 
 enum link_state { LINK_OPENING, LINK_UP, LINK_DOWN, LINK_REAPED };
@@ -22,6 +21,7 @@ struct channel {
 	uint32_t id;
 	char *root; /* "" for the steward */
 	struct mux *mux;
+	int64_t idle_ms;
 };
 
 struct link {
@@ -88,18 +88,22 @@ static void remove_channel(struct link *link, size_t index, const struct err *wh
 }
 
 static struct stream *open_stream(struct link *link, enum service service, const char *root,
-				  const char *owner)
+				  const char *owner, int64_t idle_ms)
 {
 	static const struct mux_ops ops = { .transmit = transmit, .finished = channel_finished };
 	LOCK_SCOPE(&link->lock);
 	link->used_ms = clock_now_ms();
-	for (size_t i = 0; i < link->channel_count; i++)
-		if (text_equal(link->channels[i].root, root))
+	for (size_t i = 0; i < link->channel_count; i++) {
+		if (text_equal(link->channels[i].root, root)) {
+			link->channels[i].idle_ms = idle_ms;
 			return mux_open(link->channels[i].mux);
+		}
+	}
 
 	struct channel *channel = ARRAY_PUSH(link->channels, link->channel_count);
 	channel->id = ++link->last_channel_id;
 	channel->root = xstrdup(root);
+	channel->idle_ms = idle_ms;
 	channel->mux = mux_new(&ops, link_ref(link), channel->id);
 	AUTO_BUF struct buf request = { 0 };
 	wire_put_u8(&request, (uint8_t)service);
@@ -116,12 +120,13 @@ static struct stream *open_stream(struct link *link, enum service service, const
 
 struct stream *link_open_steward(struct link *link)
 {
-	return open_stream(link, SERVICE_STEWARD, "", "");
+	return open_stream(link, SERVICE_STEWARD, "", "", STEWARD_IDLE_MS);
 }
 
-struct stream *link_open_cell(struct link *link, const char *root, const char *owner)
+struct stream *link_open_cell(struct link *link, const char *root, const char *owner,
+			      int64_t idle_ms)
 {
-	return open_stream(link, SERVICE_CELL, root, owner);
+	return open_stream(link, SERVICE_CELL, root, owner, idle_ms);
 }
 
 void link_forget_cell(struct link *link, const char *root)
@@ -166,7 +171,7 @@ static void retire_idle_channels(struct link *link)
 		int64_t idle_since_ms = mux_idle_since_ms(link->channels[i].mux);
 		if (idle_since_ms == NO_DEADLINE)
 			link->used_ms = now_ms;
-		else if (now_ms - idle_since_ms > CHANNEL_IDLE_MS)
+		else if (now_ms - idle_since_ms > link->channels[i].idle_ms)
 			remove_channel(link, i, &unused);
 	}
 }

@@ -27,7 +27,9 @@ void link_close(struct link *link);
 
 /* New streams to a service. If the link is down, their first use fails. */
 struct stream *link_open_steward(struct link *link);
-struct stream *link_open_cell(struct link *link, const char *root, const char *owner);
+/* The cell is let go, and may exit, once it has had no stream for idle_ms. */
+struct stream *link_open_cell(struct link *link, const char *root, const char *owner,
+			      int64_t idle_ms);
 /* Drops the channel to a cell that has been ended, so that the next stream dials anew. */
 void link_forget_cell(struct link *link, const char *root);
 

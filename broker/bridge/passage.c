@@ -22,12 +22,17 @@ struct stream *passage_open(const struct passage *passage)
 		.read_only = read_only,
 		.mirrored = record_is_mirrored(record),
 		.protected_paths = passage->protected_paths,
+		.git_key = record_is_mirrored(record) ? "sync.protect" : passage->git_key,
+		.jail = buf_span(&passage->jail),
+		.env = passage->env,
+		.setup_command = passage->setup_command,
 	};
 	AUTO_BUF struct buf payload = { 0 };
 	cell_settings_put(&payload, &settings);
 
 	struct err seen_later;
-	struct stream *stream = link_open_cell(passage->link, record->remote_root, record->owner);
+	struct stream *stream =
+		link_open_cell(passage->link, record->remote_root, record->owner, passage->idle_ms);
 	stream_send(stream, MSG_SETTINGS, buf_span(&payload), &seen_later);
 	return stream;
 }
@@ -37,5 +42,6 @@ void passage_clear(struct passage *passage)
 	link_unref(passage->link);
 	record_clear(&passage->record);
 	strv_clear(&passage->protected_paths);
+	buf_clear(&passage->jail);
 	*passage = (struct passage){ 0 };
 }

@@ -9,7 +9,14 @@ struct passage {
 	struct record record;
 	/* The workspace as the caller spells it; borrowed. */
 	const char *workspace, *workspace_real;
+	/* As in struct cell_settings. The last three are borrowed. */
 	struct strv protected_paths;
+	struct buf jail;
+	const char *git_key, *setup_command;
+	struct strv env;
+	/* How long the cell stays awake after a call, if nothing runs in it. */
+	int64_t idle_ms;
+	bool heard_status;
 	/* In mirror mode, the call's dealings with the mirror. */
 	struct visit *visit;
 };

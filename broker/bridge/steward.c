@@ -1,5 +1,6 @@
 #include "broker/bridge/steward.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "broker/bridge/gate.h"
 #include "broker/bridge/link_pool.h"
@@ -67,7 +68,7 @@ static int end_cell(struct call *call, enum message_type op, const struct record
 /* A root that has vanished has nothing left to bring back. */
 static int sync_back(struct call *call, const char *sandbox, struct err *err)
 {
-	struct passage passage = { 0 };
+	struct passage passage = { .idle_ms = MINUTE_MS };
 	int status = registry_find(&passage.record, call->broker->registry, sandbox, err);
 	if (status > 0) {
 		passage.link = steward_link(call, &passage.record, err);

@@ -2,6 +2,7 @@
 
 #include "backends/worker/cell/exec.h"
 #include "backends/worker/cell/mirror.h"
+#include "backends/worker/cell/setup.h"
 #include "backends/worker/files/files.h"
 #include "backends/worker/service.h"
 #include "base/clock.h"
@@ -26,12 +27,12 @@
 /* A process is one cell. */
 static struct {
 	const char *root;
-	struct jail jail;
+	struct warden warden;
 	struct mirror mirror;
 	atomic_int holds, requests;
 	int changed_fd; /* signalled when either count falls to 0 and that matters */
 	atomic_bool stopping;
-} cell = { .jail = JAIL_INIT };
+} cell;
 
 static const struct {
 	enum message_type op;
@@ -56,7 +57,7 @@ void cell_release(void)
 }
 
 /* `turn` is NULL unless the sandbox is mirrored. */
-static int dispatch(const struct place *place, struct mirror_turn *turn, struct stream *stream,
+static int dispatch(struct place *place, struct mirror_turn *turn, struct stream *stream,
 		    struct err *err)
 {
 	struct message request;
@@ -64,15 +65,20 @@ static int dispatch(const struct place *place, struct mirror_turn *turn, struct 
 		return -1;
 	if (request.type == OP_SYNC && turn)
 		return mirror_answer_sync(turn, err);
+	bool needs_setup = setup_is_due(place);
+	if (place_enter(place, &cell.warden, needs_setup || request.type == OP_EXEC, stream, err) <
+		    0 ||
+	    (needs_setup && setup_run(place, stream, err) < 0))
+		return -1;
 	if (request.type == OP_EXEC)
-		return exec_serve(place, &cell.jail, stream, &request.wire, err);
+		return exec_serve(place, stream, &request.wire, err);
 	for (size_t i = 0; i < ARRAY_LEN(file_ops); i++)
 		if (file_ops[i].op == request.type)
 			return file_ops[i].run(place->view, stream, &request.wire, err);
 	return stream_unexpected(&request, err);
 }
 
-static int dispatch_in_turn(const struct place *place, struct stream *stream, struct err *err)
+static int dispatch_in_turn(struct place *place, struct stream *stream, struct err *err)
 {
 	struct mirror_turn turn = { .mirror = &cell.mirror, .place = place, .stream = stream };
 	if (mirror_take_push(&turn, err) < 0)
@@ -88,18 +94,21 @@ static int serve_request(struct stream *stream, struct err *err)
 	struct cell_settings settings = { 0 };
 	if (stream_expect(&message, stream, MSG_SETTINGS, err) < 0)
 		return -1;
-	cell_settings_get(&settings, &message.wire);
+	/* The settings borrow from these bytes, which must outlast the next message. */
+	AUTO_FREE char *bytes = xmemdup(message.payload.data, message.payload.len);
+	struct wire wire = wire_over((struct span){ bytes, message.payload.len });
+	cell_settings_get(&settings, &wire);
 
 	struct place place = { 0 };
 	cell.requests++;
-	int status = wire_finish(&message.wire, "set of settings", err);
+	int status = wire_finish(&wire, "set of settings", err);
 	if (status == 0)
 		status = place_open(&place, cell.root, CELL_ROOT_FD, &settings, err);
 	if (status == 0)
 		status = settings.mirrored ? dispatch_in_turn(&place, stream, err) :
 					     dispatch(&place, NULL, stream, err);
-	strv_clear(&settings.protected_paths);
 	place_clear(&place);
+	cell_settings_clear(&settings);
 	if (cell.stopping)
 		stream_flush(stream);
 	if (--cell.requests == 0 && cell.stopping)
@@ -155,6 +164,7 @@ int cell_main(char **arguments)
 {
 	cell.root = arguments[0];
 	mirror_init(&cell.mirror);
+	warden_init(&cell.warden, CELL_ROOT_FD);
 	prctl(PR_SET_DUMPABLE, 0);
 	for (int fd = CELL_LISTEN_FD; fd <= CELL_ROOT_FD; fd++)
 		fcntl(fd, F_SETFD, FD_CLOEXEC);
@@ -171,7 +181,7 @@ int cell_main(char **arguments)
 	serve_until_idle_or_stopped(signal_fd);
 	cell.stopping = true;
 	close(CELL_LISTEN_FD);
-	jail_close(&cell.jail);
+	warden_close(&cell.warden);
 	int64_t deadline_ms = clock_now_ms() + LAST_ANSWERS_MS;
 	for (eventfd_t ignored;
 	     cell.requests > 0 && fd_wait(cell.changed_fd, POLLIN, deadline_ms) > 0;)

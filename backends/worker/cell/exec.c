@@ -1,15 +1,19 @@
 #include "backends/worker/cell/exec.h"
 
 #include "backends/worker/cell/run.h"
+#include "backends/worker/limits/limits.h"
 #include "base/clock.h"
+#include "base/confine.h"
 #include "base/fd.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
 
 /* How long output is still taken from what a command left behind, such as `cmd > >(tee log)`. */
 #define LATE_OUTPUT_MS 25
+#define EXPLAINED_MARK "jail-explained"
 #define READ_BYTES (64 * KIB)
 
 struct exec {
@@ -128,8 +132,8 @@ static bool is_finished(const struct exec *exec)
 				(exec->run.output_fds[0] < 0 && exec->run.output_fds[1] < 0));
 }
 
-static int start(struct exec *exec, const struct place *place, struct jail *jail,
-		 struct wire *request, struct err *err)
+static int start(struct exec *exec, const struct place *place, struct wire *request,
+		 struct err *err)
 {
 	AUTO_STRV struct strv argv = { 0 }, given_env = { 0 }, env = { 0 };
 	wire_strv(request, &argv);
@@ -150,19 +154,50 @@ static int start(struct exec *exec, const struct place *place, struct jail *jail
 		strv_putenv(&env, given_env.items[i]);
 	strv_setenv(&env, "PWD", cwd);
 	exec->deadline_ms = timeout_ms ? clock_now_ms() + (int64_t)timeout_ms : NO_DEADLINE;
-	return run_start(&exec->run, jail, &argv, &env, cwd, has_stdin, err);
+	return run_start(&exec->run, place->jail, &argv, &env, cwd, has_stdin, err);
 }
 
-int exec_serve(const struct place *place, struct jail *jail, struct stream *stream,
-	       struct wire *request, struct err *err)
+/* The likeliest cause of a first failure is something that the person does not know is missing. */
+static void explain_jail_once(const struct place *place, struct stream *stream)
+{
+	const struct jail *jail = place->jail;
+	AUTO_FD int fd = jail->launched.level == LEVEL_NONE ?
+				 -1 :
+				 confine_open(place->folders.root_fd, ROOT_STATE "/" EXPLAINED_MARK,
+					      O_WRONLY | O_CREAT | O_EXCL, 0600);
+	struct err seen_later;
+	if (fd < 0)
+		return;
+	stream_send_notice(
+		stream,
+		jail->spec.network == JAIL_NETWORK_NONE ?
+			"in this sandbox the network is off and the account's home is hidden. If "
+			"the "
+			"command needs them, see --network (isolation.network) and --bind "
+			"(isolation.binds). This is said only once." :
+			"in this sandbox the account's home is hidden. If the command needs a part "
+			"of "
+			"it, see --bind (isolation.binds). This is said only once.",
+		&seen_later);
+}
+
+int exec_serve(const struct place *place, struct stream *stream, struct wire *request,
+	       struct err *err)
 {
 	struct exec exec = { .stream = stream };
-	if (start(&exec, place, jail, request, err) < 0)
+	uint64_t mark = incidents_mark(place->jail->incidents);
+	if (start(&exec, place, request, err) < 0)
 		return -1;
 	while (!is_finished(&exec))
 		step(&exec);
 	pass_remaining_output(&exec);
+	bool failed = exec.outcome.ending == EXEC_EXITED &&
+		      (exec.outcome.exit_code || exec.outcome.signal);
+	limits_review(place->jail->limits, failed);
 	run_release(&exec.run);
+	incidents_send(place->jail->incidents, mark, stream);
+	if (failed)
+		explain_jail_once(place, stream);
 
 	AUTO_BUF struct buf outcome = { 0 };
 	exec_outcome_put(&outcome, &exec.outcome);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "backends/worker/cell/place.h"
-#include "backends/worker/jail/jail.h"
 
-int exec_serve(const struct place *place, struct jail *jail, struct stream *stream,
-	       struct wire *request, struct err *err);
+int exec_serve(const struct place *place, struct stream *stream, struct wire *request,
+	       struct err *err);

@@ -85,9 +85,10 @@ static void start_from_seed(struct mirror *mirror)
 static int open_first(struct mirror *mirror, const struct place *place, struct err *err)
 {
 	fd_drop(&mirror->state_fd);
-	mirror->state_fd = confine_open(place->root_fd, ROOT_STATE, O_RDONLY | O_DIRECTORY, 0);
+	mirror->state_fd =
+		confine_open(place->folders.root_fd, ROOT_STATE, O_RDONLY | O_DIRECTORY, 0);
 	if (mirror->state_fd < 0)
-		return err_sys(err, "cannot open the state of %s", place->root);
+		return err_sys(err, "cannot open the state of %s", place->folders.root);
 	start_replica(mirror);
 	int found = index_load(&mirror->index, &mirror->replica, mirror->state_fd, err);
 	if (found == 0)
@@ -97,22 +98,23 @@ static int open_first(struct mirror *mirror, const struct place *place, struct e
 
 int mirror_attach(struct mirror *mirror, const struct place *place, struct err *err)
 {
-	const char *folder = place->agent_dir ? ROOT_AGENT : ROOT_WORKSPACE;
+	const char *folder = place->folders.agent ? ROOT_AGENT : ROOT_WORKSPACE;
 	struct stat named, opened, mark;
 	mirror->used_ms = clock_now_ms();
-	bool found = fstatat(place->root_fd, ROOT_STATE "/" ROOT_MARK, &mark, 0) == 0 &&
-		     fstatat(place->root_fd, folder, &named, AT_SYMLINK_NOFOLLOW) == 0;
+	bool found = fstatat(place->folders.root_fd, ROOT_STATE "/" ROOT_MARK, &mark, 0) == 0 &&
+		     fstatat(place->folders.root_fd, folder, &named, AT_SYMLINK_NOFOLLOW) == 0;
 	/* What is left of a vanished root gets deleted, so only true absence counts. */
 	if (!found && errno != ENOENT && errno != ENOTDIR)
-		return err_sys(err, "cannot look into %s", place->root);
-	if (!found || !S_ISDIR(named.st_mode) || !place_root_exists(place->root, place->root_fd))
+		return err_sys(err, "cannot look into %s", place->folders.root);
+	if (!found || !S_ISDIR(named.st_mode) ||
+	    !place_root_exists(place->folders.root, place->folders.root_fd))
 		return err_set(err, ERR_VANISHED, "the sandbox's root %s has vanished",
-			       place->root);
+			       place->folders.root);
 	bool was_open = mirror->tree_fd >= 0;
 	if (was_open && fstat(mirror->tree_fd, &opened) == 0 && opened.st_ino == named.st_ino)
 		return 0;
 
-	int fd = confine_open(place->root_fd, folder, O_RDONLY | O_DIRECTORY, 0);
+	int fd = confine_open(place->folders.root_fd, folder, O_RDONLY | O_DIRECTORY, 0);
 	if (fd < 0)
 		return err_sys(err, "cannot open the sandbox's %s", folder);
 	fd_drop(&mirror->tree_fd);

@@ -1,5 +1,6 @@
 #include "backends/worker/cell/place.h"
 
+#include "backends/worker/proxy/proxy.h"
 #include "base/confine.h"
 #include "base/fd.h"
 #include "base/path.h"
@@ -20,11 +21,12 @@ bool place_root_exists(const char *root, int root_fd)
 
 /* Mounts the folder used in place, or else the root's own. Returns its real path. */
 static char *mount_folder(struct place *place, const char *visible, const char *in_place,
-			  int root_fd, const char *own_name, bool read_only, struct err *err)
+			  const char *own_name, struct err *err)
 {
-	AUTO_FREE char *real = *in_place ? xstrdup(in_place) : path_join(place->root, own_name);
+	const struct folders *folders = &place->folders;
+	AUTO_FREE char *real = *in_place ? xstrdup(in_place) : path_join(folders->root, own_name);
 	int fd = *in_place ? open(in_place, O_PATH | O_DIRECTORY | O_CLOEXEC) :
-			     confine_open(root_fd, own_name, O_PATH | O_DIRECTORY, 0);
+			     confine_open(folders->root_fd, own_name, O_PATH | O_DIRECTORY, 0);
 	if (fd < 0) {
 		if (*in_place || (errno != ENOENT && errno != ENOTDIR))
 			err_sys(err, "cannot open the workspace %s", real);
@@ -32,70 +34,129 @@ static char *mount_folder(struct place *place, const char *visible, const char *
 			err_set(err, ERR_VANISHED, "the sandbox's folder %s has vanished", real);
 		return NULL;
 	}
-	view_add_mount(place->view, visible, fd, read_only, "workspaceAccess");
+	view_add_mount(place->view, visible, fd, place->settings->read_only, "workspaceAccess");
 	view_add_alias(place->view, real, visible);
 	return mem_take(&real);
+}
+
+static void protect_paths(struct place *place)
+{
+	const struct cell_settings *settings = place->settings;
+	if (*settings->git_key)
+		view_protect_git(place->view, settings->git_key);
+	for (size_t i = 0; i < settings->protected_paths.count; i++) {
+		const char *inner = settings->protected_paths.items[i];
+		AUTO_FREE char *path = path_join(VISIBLE_WORKSPACE, inner);
+		view_protect(place->view, path,
+			     *settings->git_key && path_below(inner, ".git") ? settings->git_key :
+									       "sync.protect");
+	}
 }
 
 int place_open(struct place *place, const char *root, int root_fd,
 	       const struct cell_settings *settings, struct err *err)
 {
-	*place = (struct place){ .root = root, .root_fd = root_fd, .view = view_new() };
+	struct folders *folders = &place->folders;
+	*place = (struct place){ .settings = settings,
+				 .folders = { root, root_fd, .in_place = *settings->workspace_dir },
+				 .view = view_new() };
 	if (!place_root_exists(root, root_fd))
 		return err_set(err, ERR_VANISHED, "the sandbox's root %s has vanished", root);
 
-	place->workspace_dir = mount_folder(place, VISIBLE_WORKSPACE, settings->workspace_dir,
-					    root_fd, ROOT_WORKSPACE, settings->read_only, err);
-	if (!place->workspace_dir)
+	folders->workspace = mount_folder(place, VISIBLE_WORKSPACE, settings->workspace_dir,
+					  ROOT_WORKSPACE, err);
+	if (!folders->workspace ||
+	    (settings->read_only &&
+	     !(folders->agent =
+		       mount_folder(place, VISIBLE_AGENT, settings->agent_dir, ROOT_AGENT, err))))
 		return -1;
-	if (settings->read_only) {
-		place->agent_dir = mount_folder(place, VISIBLE_AGENT, settings->agent_dir, root_fd,
-						ROOT_AGENT, true, err);
-		if (!place->agent_dir)
-			return -1;
-	}
-	if (settings->mirrored)
-		view_protect_git(place->view, "sync.protect");
-	for (size_t i = 0; i < settings->protected_paths.count; i++) {
-		AUTO_FREE char *path =
-			path_join(VISIBLE_WORKSPACE, settings->protected_paths.items[i]);
-		view_protect(place->view, path, "sync.protect");
-	}
+	protect_paths(place);
 	const char *copy = settings->read_only ? VISIBLE_AGENT : VISIBLE_WORKSPACE;
 	view_add_alias(place->view, settings->gateway_workspace, copy);
 	view_add_alias(place->view, settings->gateway_workspace_real, copy);
 	return 0;
 }
 
+static bool has_mounts(const struct place *place)
+{
+	return place->jail->launched.level == LEVEL_BUBBLEWRAP;
+}
+
+int place_enter(struct place *place, struct warden *warden, bool runs_command,
+		struct stream *stream, struct err *err)
+{
+	place->jail = warden_enter(warden, place->settings->jail, &place->folders, runs_command,
+				   stream, err);
+	if (!place->jail)
+		return -1;
+	place->runs_command = runs_command;
+	const struct layout *layout = &place->jail->layout;
+	for (size_t i = 0; i < layout->count; i++) {
+		const struct mount *mount = &layout->mounts[i];
+		if (mount->kind == MOUNT_HIDDEN && place->jail->spec.mode != JAIL_OFF)
+			view_hide(place->view, mount->target);
+		if (mount->kind != MOUNT_BIND)
+			continue;
+		int fd = fcntl(mount->fd, F_DUPFD_CLOEXEC, 0);
+		if (fd < 0)
+			return err_sys(err, "cannot open %s", mount->source);
+		view_add_mount(place->view, mount->target, fd, mount->read_only, "isolation.binds");
+		if (!has_mounts(place) && !path_below(mount->source, place->folders.workspace))
+			view_add_alias(place->view, mount->source, mount->target);
+	}
+	return 0;
+}
+
 void place_clear(struct place *place)
 {
+	if (place->runs_command)
+		jail_command_ends(place->jail);
+	jail_release(place->jail);
 	view_free(place->view);
-	free(place->workspace_dir);
-	free(place->agent_dir);
+	free(place->folders.workspace);
+	free(place->folders.agent);
+}
+
+/* Without mounts, a command finds a visible path only at its source. */
+static char *as_commands_see(const struct place *place, const char *visible)
+{
+	const struct layout *layout = &place->jail->layout;
+	for (size_t i = has_mounts(place) ? 0 : layout->count; i-- > 0;) {
+		const struct mount *mount = &layout->mounts[i];
+		const char *rest = path_below(visible, mount->target);
+		if (rest && (mount->kind == MOUNT_OWN || mount->kind == MOUNT_BIND))
+			return path_join(mount->source, rest);
+	}
+	return xstrdup(visible);
 }
 
 char *place_command_folder(const struct place *place, const char *path, struct err *err)
 {
 	AUTO_FREE char *visible = view_resolve_folder(place->view, *path ? path : ".", err);
-	if (!visible)
-		return NULL;
-	const char *rest = path_below(visible, VISIBLE_WORKSPACE);
-	if (rest)
-		return path_join(place->workspace_dir, rest);
-	rest = path_below(visible, VISIBLE_AGENT);
-	if (rest && place->agent_dir)
-		return path_join(place->agent_dir, rest);
-	err_set(err, ERR_OUTSIDE, "%s is outside the workspace", path);
-	return NULL;
+	return visible ? as_commands_see(place, visible) : NULL;
+}
+
+static void set_folder(struct strv *env, const char *name, const struct place *place,
+		       const char *visible)
+{
+	AUTO_FREE char *path = as_commands_see(place, visible);
+	strv_setenv(env, name, path);
 }
 
 void place_command_env(struct strv *env, const struct place *place)
 {
-	strv_addf(env, "HOME=%s/" ROOT_HOME, place->root);
-	strv_addf(env, "TMPDIR=%s/" ROOT_TMP, place->root);
-	strv_addf(env, "PATH=%s/" ROOT_HOME "/.local/bin:" SYSTEM_PATH, place->root);
+	set_folder(env, "HOME", place, JAIL_HOME);
+	strv_addf(env, "PATH=%s/.local/bin:" SYSTEM_PATH, strv_getenv(env, "HOME"));
+	if (has_mounts(place))
+		strv_add(env, "TMPDIR=/tmp");
+	else
+		strv_addf(env, "TMPDIR=%s/" ROOT_TMP, place->folders.root);
 	strv_add(env, "LANG=C.UTF-8");
-	strv_setenv(env, "SANDBOX_WORKSPACE", place->workspace_dir);
-	if (place->agent_dir)
-		strv_setenv(env, "SANDBOX_AGENT_WORKSPACE", place->agent_dir);
+	set_folder(env, "SANDBOX_WORKSPACE", place, VISIBLE_WORKSPACE);
+	if (place->folders.agent)
+		set_folder(env, "SANDBOX_AGENT_WORKSPACE", place, VISIBLE_AGENT);
+	if (place->jail->proxy)
+		proxy_add_env(env, place->jail->proxy, has_mounts(place));
+	for (size_t i = 0; i < place->settings->env.count; i++)
+		strv_putenv(env, place->settings->env.items[i]);
 }

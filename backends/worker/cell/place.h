@@ -3,18 +3,23 @@
 
 #include "backends/protocol.h"
 #include "backends/worker/files/view.h"
+#include "backends/worker/jail/jail.h"
 
 struct place {
-	const char *root;
-	int root_fd;
+	const struct cell_settings *settings;
+	struct folders folders;
 	struct view *view;
-	/* Where /workspace and /agent really are; agent_dir is NULL without one. */
-	char *workspace_dir, *agent_dir;
+	/* Set by place_enter(). */
+	struct jail *jail;
+	bool runs_command;
 };
 
 /* Opens the folders afresh, so that one which has vanished is noticed. */
 int place_open(struct place *place, const char *root, int root_fd,
 	       const struct cell_settings *settings, struct err *err);
+/* Gets the jail, and shows the file tools what it shows. */
+int place_enter(struct place *place, struct warden *warden, bool runs_command,
+		struct stream *stream, struct err *err);
 void place_clear(struct place *place);
 /* Whether the path still leads to the root that the cell was started on. */
 bool place_root_exists(const char *root, int root_fd);

@@ -1,6 +1,7 @@
 #include "backends/worker/cell/run.h"
 
 #include "backends/worker/cell/cell.h"
+#include "backends/worker/limits/limits.h"
 #include "base/fd.h"
 #include "base/frame.h"
 #include "base/thread.h"
@@ -17,6 +18,8 @@ static void close_all(struct run *run)
 	fd_drop(&run->control_fd);
 	for (int i = 0; i < RUN_OUTPUTS; i++)
 		fd_drop(&run->output_fds[i]);
+	jail_command_ends(run->jail);
+	jail_release(run->jail);
 }
 
 static int make_pipe(int *ours, int *theirs, bool we_write)
@@ -48,7 +51,10 @@ int run_start(struct run *run, struct jail *jail, const struct strv *argv, const
 	      const char *cwd, bool has_stdin, struct err *err)
 {
 	int theirs[KEEPER_FD_COUNT] = { -1, -1, -1, -1 };
-	*run = (struct run){ .stdin_fd = -1, .output_fds = { -1, -1 }, .control_fd = -1 };
+	jail_command_starts(jail);
+	*run = (struct run){
+		.jail = jail_hold(jail), .stdin_fd = -1, .output_fds = { -1, -1 }, .control_fd = -1
+	};
 	int status = make_descriptors(run, theirs, has_stdin) < 0 ?
 			     err_sys(err, "cannot make pipes for a command") :
 			     jail_start_keeper(jail, theirs, err);
@@ -62,6 +68,10 @@ int run_start(struct run *run, struct jail *jail, const struct strv *argv, const
 	wire_put_strv(&request, argv);
 	wire_put_strv(&request, env);
 	wire_put_str(&request, cwd);
+	wire_put_u8(&request, (uint8_t)jail->launched.level);
+	wire_put_u8(&request, limits_hard(jail->limits));
+	for (int i = 0; i < LIMIT_COUNT; i++)
+		wire_put_u64(&request, jail->spec.limits[i]);
 	/* If the keeper never started, run_wait() finds out. */
 	frame_write(run->control_fd,
 		    &(struct frame){ .type = KEEPER_START, .payload = buf_span(&request) });

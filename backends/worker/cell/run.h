@@ -7,6 +7,7 @@
 enum { RUN_OUTPUTS = 2 };
 
 struct run {
+	struct jail *jail;
 	/* Non-blocking; each is -1 once closed. */
 	int stdin_fd, output_fds[RUN_OUTPUTS];
 	int control_fd; /* readable when the command has ended */

@@ -1,20 +1,33 @@
 #include "backends/worker/jail/init.h"
 
+#include "backends/worker/jail/descendants.h"
 #include "backends/worker/jail/keeper.h"
+#include "backends/worker/jail/landlock.h"
 #include "backends/worker/jail/reaper.h"
+#include "backends/worker/jail/seccomp.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/sock.h"
 
+#include <fcntl.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
 
 #define STOP_GRACE_MS (2 * SECOND_MS)
 /* The usual soft limit, on which programs that use select() rely. */
 #define COMMAND_OPEN_FILES 1024
+
+struct init {
+	struct reaper reaper;
+	pid_t *keepers;
+	size_t keeper_count;
+};
 
 static void restore_file_limit(void)
 {
@@ -25,8 +38,62 @@ static void restore_file_limit(void)
 	}
 }
 
+/* Made here, it is on the jail's loopback; accepted from by the cell, it leads out. */
+static int listen_for_proxy(uint16_t *port, struct err *err)
+{
+	struct sockaddr_in address = { .sin_family = AF_INET,
+				       .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	socklen_t len = sizeof(address);
+	AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (fd < 0 || bind(fd, (struct sockaddr *)&address, len) < 0 || listen(fd, SOMAXCONN) < 0 ||
+	    getsockname(fd, (struct sockaddr *)&address, &len) < 0)
+		return err_sys(err, "cannot listen for the proxy");
+	*port = ntohs(address.sin_port);
+	return fd_take(&fd);
+}
+
+static int confine(int *proxy_fd, struct span orders, struct err *err)
+{
+	struct wire wire = wire_over(orders);
+	enum isolation_level level = wire_u8(&wire);
+	struct landlock_plan plan = { .network = wire_u8(&wire) };
+	pid_t cell_pid = (pid_t)wire_u32(&wire);
+	wire_strv(&wire, &plan.read_only);
+	wire_strv(&wire, &plan.read_write);
+	wire_strv(&wire, &plan.hidden);
+
+	int status = wire_finish(&wire, "plan for the jail", err);
+	if (status == 0 && plan.network == JAIL_NETWORK_ALLOWLIST)
+		status = *proxy_fd = listen_for_proxy(&plan.proxy_port, err);
+	if (status >= 0 && level == LEVEL_LANDLOCK)
+		status = landlock_enter(&plan, err);
+	if (status >= 0 && level != LEVEL_NONE)
+		status = seccomp_enter(level, plan.network, cell_pid, err);
+	strv_clear(&plan.read_only);
+	strv_clear(&plan.read_write);
+	strv_clear(&plan.hidden);
+	return status < 0 ? -1 : 0;
+}
+
+static int set_up(struct init *init)
+{
+	struct err err;
+	AUTO_BUF struct buf orders = { 0 }, answer = { 0 };
+	AUTO_FD int root_fd = open("/", O_PATH | O_CLOEXEC), proxy_fd = -1;
+	int status = reaper_init(&init->reaper) < 0 ||
+				     fd_read_into(&orders, INIT_SOCKET_FD, INIT_PACKET_MAX) <= 0 ?
+			     err_sys(&err, "cannot start the jail's init") :
+			     confine(&proxy_fd, buf_span(&orders), &err);
+	wire_put_u8(&answer, status == 0);
+	if (status < 0)
+		wire_put_err(&answer, &err);
+	sock_send_fds(INIT_SOCKET_FD, buf_span(&answer), (int[]){ root_fd, proxy_fd },
+		      status < 0 ? 0 : 1 + (proxy_fd >= 0));
+	return status;
+}
+
 /* Returns false once the cell has gone. */
-static bool start_keeper(const struct reaper *reaper)
+static bool start_keeper(struct init *init)
 {
 	char ignored;
 	int fds[SOCK_MAX_FDS];
@@ -37,39 +104,65 @@ static bool start_keeper(const struct reaper *reaper)
 		pid_t pid = fork();
 		if (pid == 0) {
 			close(INIT_SOCKET_FD);
-			close(reaper->signal_fd);
+			close(init->reaper.signal_fd);
 			keeper_run(fds);
 		}
 		if (pid < 0)
 			dprintf(fds[KEEPER_STDERR], "sandbox: cannot start a process: %s\n",
 				strerror(errno));
+		else
+			*ARRAY_PUSH(init->keepers, init->keeper_count) = pid;
 	}
 	while (count > 0)
 		close(fds[--count]);
 	return true;
 }
 
+/* A command that stops or kills its keeper must not thereby outlive its timeout. */
+static void collect(struct init *init)
+{
+	struct signalfd_siginfo ignored;
+	fd_read(init->reaper.signal_fd, &ignored, sizeof(ignored));
+	bool has_strays = false;
+	int status;
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
+		if (WIFSTOPPED(status)) {
+			kill(pid, SIGKILL);
+			continue;
+		}
+		size_t i = 0;
+		while (i < init->keeper_count && init->keepers[i] != pid)
+			i++;
+		has_strays |= i == init->keeper_count || WIFSIGNALED(status);
+		if (i < init->keeper_count)
+			init->keepers[i] = init->keepers[--init->keeper_count];
+	}
+	if (has_strays)
+		descendants_signal_except(SIGKILL, init->keepers, init->keeper_count);
+}
+
 int init_main(char **arguments)
 {
 	(void)arguments;
-	struct reaper reaper;
-	if (reaper_init(&reaper) < 0) {
-		perror("sandbox-init");
-		return 1;
-	}
+	static struct init init;
 	prctl(PR_SET_DUMPABLE, 0);
+	fd_close_from(INIT_SOCKET_FD + 1);
 	restore_file_limit();
 	/* Keepers inherit this, so they stay to report how their commands ended. */
 	signal(SIGTERM, SIG_IGN);
 	signal(SIGINT, SIG_IGN);
 	signal(SIGHUP, SIG_IGN);
+	if (set_up(&init) < 0)
+		return 1;
 
 	struct pollfd watched[] = { { .fd = INIT_SOCKET_FD, .events = POLLIN },
-				    { .fd = reaper.signal_fd, .events = POLLIN } };
+				    { .fd = init.reaper.signal_fd, .events = POLLIN } };
 	do {
-		reaper_collect(&reaper);
 		poll(watched, ARRAY_LEN(watched), -1);
-	} while (!watched[0].revents || start_keeper(&reaper));
-	reaper_end_all(&reaper, STOP_GRACE_MS);
-	return 0;
+		if (watched[1].revents)
+			collect(&init);
+	} while (!watched[0].revents || start_keeper(&init));
+	reaper_end_all(&init.reaper, STOP_GRACE_MS);
+	/* A leak checker could not work in the jail. */
+	_exit(0);
 }

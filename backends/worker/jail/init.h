@@ -1,10 +1,18 @@
 /*
- * The first process of a sandbox. It only forks keepers and reaps, so the cell, which has threads,
- * never forks. When the cell's socket closes it ends every process and exits.
+ * The first process of a jail. It confines itself, then only forks keepers and reaps, so the cell,
+ * which has threads, never forks. When the cell's socket closes it ends every process and exits.
+ *
+ * Packets on that socket:
+ * > u8 isolation_level, u8 jail_network, u32 the cell's pid, and for Landlock strv read-only,
+ *   strv read-write, strv hidden.
+ * < u8 1, with an fd of the jail's "/" and, under `allowlist`, a listening socket; or u8 0 and err.
+ * > one byte with a keeper's descriptors, any number of times.
  */
 #pragma once
 
-/* A SOCK_SEQPACKET socket; each packet is one byte with a keeper's descriptors. */
+#include "base/mem.h"
+
 #define INIT_SOCKET_FD 3
+#define INIT_PACKET_MAX (128 * KIB)
 
 int init_main(char **arguments);

@@ -1,65 +1,201 @@
 #include "backends/worker/jail/jail.h"
 
-#include "backends/worker/jail/init.h"
-#include "backends/worker/self.h"
-#include "base/clock.h"
+#include "backends/protocol.h"
+#include "backends/worker/limits/limits.h"
+#include "backends/worker/proxy/proxy.h"
 #include "base/fd.h"
 #include "base/sock.h"
 #include "base/thread.h"
 
-#include <sys/socket.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
 
-#define INIT_EXIT_MS (6 * SECOND_MS)
-
-static int start_init(struct jail *jail, struct err *err)
+struct jail *jail_hold(struct jail *jail)
 {
-	int pair[2];
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
-		return err_sys(err, "cannot make a socket on the host");
-	AUTO_FD int ours = pair[0], theirs = pair[1];
-	int fds[] = { -1, -1, STDERR_FILENO, [INIT_SOCKET_FD] = theirs };
-	jail->init_pid = self_spawn("init", NULL, fds, ARRAY_LEN(fds), err);
-	if (jail->init_pid < 0)
-		return -1;
-	jail->init_fd = fd_take(&ours);
-	return 0;
+	jail->holders++;
+	return jail;
 }
 
-static void stop_init(struct jail *jail)
+void jail_release(struct jail *jail)
 {
-	if (jail->init_fd < 0)
+	if (!jail || --jail->holders > 0)
 		return;
-	fd_drop(&jail->init_fd);
-	spawn_reap(jail->init_pid, clock_now_ms() + INIT_EXIT_MS);
+	proxy_stop(jail->proxy);
+	limits_stop(jail->limits);
+	fd_drop(&jail->launched.socket_fd);
+	fd_drop(&jail->launched.jail_root_fd);
+	fd_drop(&jail->launched.proxy_fd);
+	fd_drop(&jail->workspace_fd);
+	buf_clear(&jail->launched.shortfall);
+	layout_clear(&jail->layout);
+	jail_spec_clear(&jail->spec);
+	buf_clear(&jail->settings);
+	buf_clear(&jail->fingerprint);
+	free(jail);
 }
 
-static int hand_over(const struct jail *jail, const int fds[KEEPER_FD_COUNT])
+void jail_command_starts(struct jail *jail)
 {
-	return sock_send_fds(jail->init_fd, span_of("k"), fds, KEEPER_FD_COUNT);
+	jail->commands++;
+	limits_command_starts(jail->limits);
+}
+
+void jail_command_ends(struct jail *jail)
+{
+	limits_command_gone(jail->limits);
+	jail->commands--;
+}
+
+static int being_stopped(struct err *err)
+{
+	err_set(err, ERR_LINK, "the sandbox is being stopped, so the call was not run");
+	return err_hint(err, "Send it again.");
 }
 
 int jail_start_keeper(struct jail *jail, const int fds[KEEPER_FD_COUNT], struct err *err)
 {
-	LOCK_SCOPE(&jail->lock);
-	if (jail->closed) {
-		err_set(err, ERR_LINK, "the sandbox is being stopped, so the command was not run");
-		return err_hint(err, "Send it again.");
-	}
-	if (jail->init_fd >= 0) {
-		if (hand_over(jail, fds) == 0)
-			return 0;
-		if (errno != EPIPE && errno != ECONNRESET)
-			return err_sys(err, "cannot start a command");
-		stop_init(jail);
-	}
-	if (start_init(jail, err) < 0)
-		return -1;
-	return hand_over(jail, fds) < 0 ? err_sys(err, "cannot start a command") : 0;
+	if (sock_send_fds(jail->launched.socket_fd, span_of("k"), fds, KEEPER_FD_COUNT) == 0)
+		return 0;
+	return errno == EPIPE || errno == ECONNRESET ? being_stopped(err) :
+						       err_sys(err, "cannot start a command");
 }
 
-void jail_close(struct jail *jail)
+/* A jail that has yet to be started, and that says what it would be made from. */
+static struct jail *describe(struct span encoded_spec, const struct folders *folders,
+			     struct err *err)
 {
-	LOCK_SCOPE(&jail->lock);
-	jail->closed = true;
-	stop_init(jail);
+	struct jail *jail = xmalloc(sizeof(*jail));
+	*jail = (struct jail){ .holders = 1, .launched = LAUNCHED_NONE, .workspace_fd = -1 };
+	struct wire wire = wire_over(encoded_spec);
+	jail_spec_get(&jail->spec, &wire);
+	if (wire_finish(&wire, "description of a jail", err) < 0) {
+		jail_release(jail);
+		return NULL;
+	}
+	struct jail_spec settings = jail->spec;
+	settings.hidden = settings.read_only = (struct strv){ 0 };
+	jail_spec_put(&jail->settings, &settings);
+	if (jail->spec.mode != JAIL_OFF)
+		layout_fingerprint(&jail->fingerprint, &jail->spec, folders);
+	return jail;
+}
+
+static int start(struct jail *jail, const struct folders *folders, struct err *err)
+{
+	struct launched *launched = &jail->launched;
+	if (layout_plan(&jail->layout, &jail->spec, folders, err) < 0 ||
+	    launch_init(launched, &jail->layout, &jail->spec, folders, err) < 0)
+		return -1;
+	if (launched->proxy_fd >= 0 &&
+	    !(jail->proxy = proxy_start(fd_take(&launched->proxy_fd), &jail->spec.allow_hosts,
+					jail->incidents, err)))
+		return -1;
+	if (folders->in_place)
+		jail->workspace_fd = open(folders->workspace, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	struct limits_subject subject = {
+		.values = jail->spec.limits,
+		.level = launched->level,
+		.top = launched->pid,
+		.root_fd = folders->root_fd,
+		.workspace_fd = jail->workspace_fd,
+		.jail_root_fd = launched->level == LEVEL_BUBBLEWRAP ? launched->jail_root_fd : -1,
+		.incidents = jail->incidents,
+	};
+	jail->limits = limits_start(&subject, err);
+	return jail->limits ? 0 : -1;
+}
+
+static void dismiss(struct warden *warden)
+{
+	if (warden->jail)
+		launch_end(&warden->jail->launched);
+	jail_release(mem_take(&warden->jail));
+}
+
+/* Returns 1 if the present jail can serve, and 0 if it is to be replaced. */
+static int still_serves(const struct jail *present, const struct jail *wanted, bool *out_of_date,
+			struct err *err)
+{
+	/* An init has nothing to say once it runs, so anything to read is its end. */
+	if (!present || fd_wait(present->launched.socket_fd, POLLIN, 0) != 0)
+		return 0;
+	bool same_settings = span_equal(buf_span(&present->settings), buf_span(&wanted->settings));
+	bool same_paths =
+		present->launched.level != LEVEL_BUBBLEWRAP ||
+		span_equal(buf_span(&present->fingerprint), buf_span(&wanted->fingerprint));
+	if (present->commands == 0)
+		return same_settings && same_paths;
+	*out_of_date = !same_paths;
+	if (same_settings)
+		return 1;
+	err_set(err, ERR_CONFLICT,
+		"the isolation settings have changed, but processes are still running "
+		"under the old ones");
+	err_hint(err, "Run `sandbox stop` to end them, or change the settings back.");
+	return err_key(err, "isolation");
+}
+
+static struct jail *enter(struct warden *warden, struct jail *wanted, const struct folders *folders,
+			  bool for_command, bool *out_of_date, struct err *err)
+{
+	LOCK_SCOPE(&warden->lock);
+	int serves = warden->closed ? being_stopped(err) :
+				      still_serves(warden->jail, wanted, out_of_date, err);
+	if (serves < 0)
+		return NULL;
+	if (!serves) {
+		dismiss(warden);
+		wanted->incidents = warden->incidents;
+		warden->jail = jail_hold(wanted);
+		if (start(wanted, folders, err) < 0) {
+			dismiss(warden);
+			return NULL;
+		}
+	}
+	if (for_command)
+		jail_command_starts(warden->jail);
+	return jail_hold(warden->jail);
+}
+
+struct jail *warden_enter(struct warden *warden, struct span encoded_spec,
+			  const struct folders *folders, bool for_command, struct stream *stream,
+			  struct err *err)
+{
+	bool out_of_date = false;
+	struct jail *wanted = describe(encoded_spec, folders, err);
+	struct jail *jail =
+		wanted ? enter(warden, wanted, folders, for_command, &out_of_date, err) : NULL;
+	jail_release(wanted);
+	if (!jail)
+		return NULL;
+
+	struct err seen_later;
+	AUTO_BUF struct buf aside = { 0 };
+	wire_put_u8(&aside, ASIDE_JAIL);
+	jail_status_put(&aside,
+			&(struct jail_status){ jail->launched.level, limits_hard(jail->limits),
+					       buf_str(&jail->launched.shortfall) });
+	stream_send(stream, MSG_ASIDE, buf_span(&aside), &seen_later);
+	if (out_of_date && for_command)
+		stream_send_notice(
+			stream,
+			"a protected or hidden path has been made or replaced since the jail "
+			"started, and is not guarded until its processes end or `sandbox stop`",
+			&seen_later);
+	return jail;
+}
+
+void warden_init(struct warden *warden, int root_fd)
+{
+	*warden = (struct warden){ .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .incidents = incidents_new(root_fd) };
+	prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+void warden_close(struct warden *warden)
+{
+	LOCK_SCOPE(&warden->lock);
+	warden->closed = true;
+	dismiss(warden);
 }

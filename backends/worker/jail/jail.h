@@ -1,26 +1,48 @@
-/* The cell's handle on the place where a sandbox's commands run. Thread-safe. */
+/* A running jail, and the warden that keeps the cell's one up to date. Thread-safe. */
 #pragma once
 
+#include "backends/worker/incidents.h"
 #include "backends/worker/jail/keeper.h"
-#include "base/err.h"
+#include "backends/worker/jail/launch.h"
 
 #include <pthread.h>
-#include <stdbool.h>
-#include <sys/types.h>
+#include <stdatomic.h>
 
+/* Unchanging while it is held. */
 struct jail {
+	atomic_int holders, commands;
+	struct jail_spec spec;
+	/* What it was made from: the settings, and the state of the paths it guards. */
+	struct buf settings, fingerprint;
+	struct layout layout;
+	struct launched launched;
+	int workspace_fd;
+	struct incidents *incidents;
+	struct proxy *proxy;
+	struct limits *limits;
+};
+
+struct warden {
 	pthread_mutex_t lock;
-	pid_t init_pid;
-	int init_fd;
+	struct incidents *incidents;
+	struct jail *jail;
 	bool closed;
 };
 
-#define JAIL_INIT \
-	{ \
-		.lock = PTHREAD_MUTEX_INITIALIZER, .init_fd = -1 \
-	}
-
-/* Starts a keeper with these descriptors, and first the jail itself if it is not running. */
-int jail_start_keeper(struct jail *jail, const int fds[KEEPER_FD_COUNT], struct err *err);
+void warden_init(struct warden *warden, int root_fd);
+/*
+ * Holds the jail for these settings, starting or replacing it if need be. With `for_command` it
+ * counts as busy, and so is not replaced, until jail_command_ends(). Notices go to the stream.
+ */
+struct jail *warden_enter(struct warden *warden, struct span encoded_spec,
+			  const struct folders *folders, bool for_command, struct stream *stream,
+			  struct err *err);
 /* Ends every process in the jail, waits for that, and lets no more start. */
-void jail_close(struct jail *jail);
+void warden_close(struct warden *warden);
+
+struct jail *jail_hold(struct jail *jail);
+/* NULL is allowed. */
+void jail_release(struct jail *jail);
+void jail_command_starts(struct jail *jail);
+void jail_command_ends(struct jail *jail);
+int jail_start_keeper(struct jail *jail, const int fds[KEEPER_FD_COUNT], struct err *err);

@@ -1,6 +1,7 @@
 #include "backends/worker/jail/keeper.h"
 
 #include "backends/worker/jail/reaper.h"
+#include "backends/worker/limits/limits.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/frame.h"
@@ -69,11 +70,18 @@ static pid_t start_command(const int fds[KEEPER_FD_COUNT], struct span request)
 	wire_strv(&wire, &argv);
 	wire_strv(&wire, &env);
 	const char *cwd = wire_str(&wire);
+	enum isolation_level level = wire_u8(&wire);
+	uint8_t hard_limits = wire_u8(&wire);
+	uint64_t limits[LIMIT_COUNT];
+	for (int i = 0; i < LIMIT_COUNT; i++)
+		limits[i] = wire_u64(&wire);
 	if (!wire_done(&wire) || argv.count == 0)
 		_exit(1);
 	pid_t pid = fork();
-	if (pid == 0)
+	if (pid == 0) {
+		limits_bind_command(limits, level, hard_limits);
 		become_command(fds, &argv, &env, cwd);
+	}
 	if (pid < 0)
 		fail_like_a_shell(fds[KEEPER_STDERR], "cannot start a process", 1);
 	for (int fd = KEEPER_STDIN; fd <= KEEPER_STDERR; fd++)

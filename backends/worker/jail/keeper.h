@@ -6,7 +6,8 @@
 
 /* Frame types on a keeper's control socket. */
 enum keeper_message {
-	KEEPER_START,	  /* to it: strv argv, strv env, str cwd */
+	KEEPER_START, /* to it: strv argv, strv env, str cwd, and what limits_bind_command() takes
+		       */
 	KEEPER_TERMINATE, /* to it; closing the socket does the same */
 	KEEPER_EXITED,	  /* from it: u32 wait status, u8 other processes remain */
 };

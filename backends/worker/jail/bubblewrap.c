@@ -1,0 +1,164 @@
+#include "backends/worker/jail/bubblewrap.h"
+
+#include "backends/protocol.h"
+#include "backends/worker/jail/init.h"
+#include "backends/worker/self.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+#define DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
+#define PROBE_TIMEOUT_MS (10 * SECOND_MS)
+#define COMPLAINT_MAX_BYTES 300
+
+enum { PROGRAM_FD = INIT_SOCKET_FD + 1 };
+
+#define ADD(argv, ...) add_all(argv, (const char *const[]){ __VA_ARGS__, NULL })
+
+static void add_all(struct strv *argv, const char *const *words)
+{
+	for (; *words; words++)
+		strv_add(argv, *words);
+}
+
+char *bubblewrap_find(void)
+{
+	static const char *const trusted[] = { "/usr", "/bin", "/sbin", "/nix/store",
+					       "/run/current-system" };
+	const char *search_path = getenv("PATH");
+	AUTO_FREE char *folders = xstrdup(search_path ? search_path : DEFAULT_PATH);
+	for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
+		AUTO_FREE char *normal = path_normalize(folder);
+		for (size_t i = 0; i < ARRAY_LEN(trusted); i++) {
+			char *found =
+				path_below(normal, trusted[i]) ? spawn_find("bwrap", normal) : NULL;
+			if (found)
+				return found;
+		}
+	}
+	return NULL;
+}
+
+static void add_namespaces(struct strv *argv, const char *program, enum jail_network network)
+{
+	ADD(argv, program, "--unshare-user", "--unshare-ipc", "--unshare-pid", "--unshare-uts",
+	    "--unshare-cgroup-try", "--cap-drop", "ALL");
+	if (network != JAIL_NETWORK_OPEN)
+		ADD(argv, "--unshare-net");
+}
+
+static void add_scratch(struct strv *argv, const struct bubblewrap *plan)
+{
+	AUTO_FREE char *size = xasprintf("%" PRIu64, plan->spec->tmp_bytes);
+	AUTO_FREE char *on_disk = path_join(plan->root, ROOT_TMP);
+	ADD(argv, "--proc", "/proc", "--dev", "/dev", "--dir", "/run", "--symlink", "/tmp",
+	    "/var/tmp");
+	if (plan->unsized)
+		ADD(argv, "--bind", on_disk, "/tmp", "--bind", on_disk, "/dev/shm");
+	else
+		ADD(argv, "--perms", "1777", "--size", size, "--tmpfs", "/tmp", "--perms", "1777",
+		    "--size", size, "--tmpfs", "/dev/shm");
+}
+
+static void add_mount(struct strv *argv, const struct mount *mount)
+{
+	if (mount->kind == MOUNT_LINK)
+		ADD(argv, "--symlink", mount->source, mount->target);
+	else if (mount->kind == MOUNT_OPENED || (mount->kind == MOUNT_HIDDEN && mount->is_folder))
+		ADD(argv, "--tmpfs", mount->target);
+	else if (mount->kind == MOUNT_HIDDEN)
+		ADD(argv, "--ro-bind", "/dev/null", mount->target);
+	else
+		ADD(argv, mount->read_only ? "--ro-bind" : "--bind", mount->source, mount->target);
+}
+
+pid_t bubblewrap_spawn(const struct bubblewrap *plan, int socket_fd, int stderr_fd, struct err *err)
+{
+	const struct layout *layout = plan->layout;
+	AUTO_STRV struct strv argv = { 0 }, env = { 0 };
+	add_namespaces(&argv, plan->program, plan->spec->network);
+	add_scratch(&argv, plan);
+	for (size_t i = 0; i < layout->count; i++)
+		add_mount(&argv, &layout->mounts[i]);
+	/* Every tmpfs that is not meant for scratch could otherwise take half of the memory. */
+	for (size_t i = 0; i < layout->count; i++) {
+		const struct mount *mount = &layout->mounts[i];
+		if (mount->kind == MOUNT_OPENED ||
+		    (mount->kind == MOUNT_HIDDEN && mount->is_folder))
+			ADD(&argv, "--remount-ro", mount->target);
+	}
+	/* The worker's file is not in the jail, so it is run through a descriptor. */
+	ADD(&argv, "--remount-ro", "/dev", "--remount-ro", "/", "--as-pid-1", "--chdir", "/", "--");
+	strv_addf(&argv, "/proc/self/fd/%d", PROGRAM_FD);
+	strv_add(&argv, "init");
+
+	AUTO_FD int program_fd = open("/proc/self/exe", O_PATH | O_CLOEXEC);
+	if (program_fd < 0)
+		return err_sys(err, "cannot open the worker's own program");
+	self_env(&env, "init");
+	int fds[] = { -1, -1, stderr_fd, [INIT_SOCKET_FD] = socket_fd, [PROGRAM_FD] = program_fd };
+	return spawn_start(&(struct spawn){ .path = plan->program,
+					    .argv = argv.items,
+					    .env = strv_array(&env),
+					    .fds = fds,
+					    .fd_count = ARRAY_LEN(fds),
+					    .new_session = true },
+			   err);
+}
+
+static bool switch_reads(const char *path, char value)
+{
+	struct err ignored;
+	AUTO_BUF struct buf text = { 0 };
+	return file_read(&text, AT_FDCWD, path, KIB, &ignored) == 0 && buf_str(&text)[0] == value;
+}
+
+static const char *remedy(void)
+{
+	if (switch_reads("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", '1'))
+		return "AppArmor restricts user namespaces on this host, as on Ubuntu: load the "
+		       "bwrap-userns-restrict profile, or set the sysctl "
+		       "kernel.apparmor_restrict_unprivileged_userns=0";
+	if (switch_reads("/proc/sys/kernel/unprivileged_userns_clone", '0'))
+		return "set the sysctl kernel.unprivileged_userns_clone=1";
+	return "allow unprivileged user namespaces (sysctl user.max_user_namespaces; on Ubuntu, "
+	       "AppArmor's kernel.apparmor_restrict_unprivileged_userns)";
+}
+
+bool bubblewrap_works(struct buf *shortfall, const char *program)
+{
+	if (!program) {
+		buf_add_str(shortfall,
+			    "bubblewrap is not installed. For the full jail, install it on the "
+			    "host (on Ubuntu, AppArmor must also allow it user namespaces).");
+		return false;
+	}
+	struct err err;
+	int ends[2];
+	AUTO_STRV struct strv argv = { 0 };
+	add_namespaces(&argv, program, JAIL_NETWORK_NONE);
+	ADD(&argv, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "/bin/sh", "-c", ":");
+	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
+		return true;
+	AUTO_FD int read_end = ends[0], write_end = ends[1];
+	pid_t pid = spawn_start(&(struct spawn){ .path = program,
+						 .argv = argv.items,
+						 .env = strv_array(&(struct strv){ 0 }),
+						 .fds = (int[]){ -1, -1, write_end },
+						 .fd_count = 3 },
+				&err);
+	if (pid > 0 && spawn_reap(pid, clock_now_ms() + PROBE_TIMEOUT_MS) == 0)
+		return true;
+
+	AUTO_BUF struct buf complaint = { 0 };
+	if (fd_read_into(&complaint, read_end, COMPLAINT_MAX_BYTES) <= 0)
+		buf_add_str(&complaint, pid < 0 ? err.msg : "it gave no reason");
+	buf_printf(shortfall, "bubblewrap does not work (%.*s). For the full jail, %s.",
+		   (int)strcspn(complaint.data, "\n"), complaint.data, remedy());
+	return false;
+}

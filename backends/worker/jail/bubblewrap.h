@@ -1,0 +1,26 @@
+/* Starting the jail's init inside bubblewrap. */
+#pragma once
+
+#include "backends/worker/jail/layout.h"
+
+#include <sys/types.h>
+
+/* The path of bwrap, or NULL. Only a system folder on PATH counts: a sandbox can write in others.
+ */
+char *bubblewrap_find(void);
+
+struct bubblewrap {
+	const char *program;
+	const struct layout *layout;
+	const struct jail_spec *spec;
+	const char *root;
+	/* For bubblewrap before 0.7, which cannot size a tmpfs: /tmp is then the root's, on disk.
+	 */
+	bool unsized;
+};
+
+/* The init gets socket_fd, and bubblewrap's complaints go to stderr_fd. */
+pid_t bubblewrap_spawn(const struct bubblewrap *plan, int socket_fd, int stderr_fd,
+		       struct err *err);
+/* Whether it can make even the barest jail here. If not, appends why, and how to change that. */
+bool bubblewrap_works(struct buf *shortfall, const char *program);

@@ -1,0 +1,212 @@
+#include "backends/worker/jail/launch.h"
+
+#include "backends/protocol.h"
+#include "backends/worker/jail/bubblewrap.h"
+#include "backends/worker/jail/descendants.h"
+#include "backends/worker/jail/init.h"
+#include "backends/worker/jail/landlock.h"
+#include "backends/worker/self.h"
+#include "base/clock.h"
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/sock.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#define INIT_START_MS (30 * SECOND_MS)
+#define INIT_EXIT_MS (6 * SECOND_MS)
+#define SWEEP_ROUNDS 100
+#define SWEEP_PAUSE_MS 10
+#define COMPLAINT_MAX_BYTES 500
+
+/* The cell is a subreaper, so whatever outlived a killed init is its own by now. */
+static void sweep(void)
+{
+	for (int round = 0; round < SWEEP_ROUNDS; round++) {
+		pid_t pid;
+		while ((pid = waitpid(-1, NULL, WNOHANG | __WALL)) > 0)
+			;
+		if (pid < 0)
+			return;
+		descendants_signal(SIGKILL);
+		poll(NULL, 0, SWEEP_PAUSE_MS);
+	}
+}
+
+void launch_end(struct launched *launched)
+{
+	/* Not a close: another thread may be sending on it. */
+	if (launched->socket_fd >= 0)
+		shutdown(launched->socket_fd, SHUT_RDWR);
+	if (launched->pid > 0) {
+		spawn_reap(launched->pid, clock_now_ms() + INIT_EXIT_MS);
+		sweep();
+	}
+	launched->pid = 0;
+}
+
+static void put_landlock_paths(struct buf *orders, const struct layout *layout, const char *root)
+{
+	AUTO_STRV struct strv read_only = { 0 }, read_write = { 0 }, hidden = { 0 };
+	strv_addf(&read_write, "%s/" ROOT_TMP, root);
+	for (size_t i = 0; layout && i < layout->count; i++) {
+		const struct mount *mount = &layout->mounts[i];
+		if (mount->kind == MOUNT_HIDDEN)
+			strv_add(&hidden, mount->source);
+		else if (mount->kind != MOUNT_LINK && mount->kind != MOUNT_GUARD)
+			strv_add(mount->read_only ? &read_only : &read_write, mount->source);
+	}
+	wire_put_strv(orders, &read_only);
+	wire_put_strv(orders, &read_write);
+	wire_put_strv(orders, &hidden);
+}
+
+static int await_init(struct launched *launched, int complaints_fd, struct err *err)
+{
+	char answer[sizeof(struct err) + KIB];
+	int fds[SOCK_MAX_FDS];
+	size_t count = 0;
+	ssize_t got =
+		fd_wait(launched->socket_fd, POLLIN, clock_now_ms() + INIT_START_MS) <= 0 ?
+			0 :
+			sock_receive_fds(launched->socket_fd, answer, sizeof(answer), fds, &count);
+	if (got > 0) {
+		struct wire wire = wire_over((struct span){ answer, (size_t)got });
+		launched->jail_root_fd = count > 0 ? fds[0] : -1;
+		launched->proxy_fd = count > 1 ? fds[1] : -1;
+		return wire_u8(&wire) ? 0 : wire_err(&wire, err);
+	}
+	launch_end(launched);
+	AUTO_BUF struct buf complaint = { 0 };
+	fd_read_into(&complaint, complaints_fd, COMPLAINT_MAX_BYTES);
+	err_set(err, ERR_IO, "the jail did not start: %.*s",
+		(int)strcspn(buf_str(&complaint), "\n"), complaint.len ? complaint.data : "");
+	return err_hint(
+		err, "Check isolation.binds, and the host's limits on processes and namespaces.");
+}
+
+/* `wrap` is NULL below bubblewrap. */
+static int start(struct launched *launched, const struct bubblewrap *wrap,
+		 const struct layout *layout, const struct jail_spec *spec, const char *root,
+		 struct err *err)
+{
+	int pair[2], complaints[2];
+	fd_drop(&launched->socket_fd);
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+		return err_sys(err, "cannot make a socket on the host");
+	launched->socket_fd = pair[0];
+	AUTO_FD int theirs = pair[1];
+	if (pipe2(complaints, O_CLOEXEC | O_NONBLOCK) < 0)
+		return err_sys(err, "cannot make a pipe on the host");
+	AUTO_FD int complaints_fd = complaints[0], their_stderr = complaints[1];
+
+	AUTO_BUF struct buf orders = { 0 };
+	wire_put_u8(&orders, (uint8_t)launched->level);
+	wire_put_u8(&orders, (uint8_t)spec->network);
+	wire_put_u32(&orders, (uint32_t)getpid());
+	put_landlock_paths(&orders, launched->level == LEVEL_LANDLOCK ? layout : NULL, root);
+	if (orders.len > INIT_PACKET_MAX || sock_send_fds(pair[0], buf_span(&orders), NULL, 0) < 0)
+		return err_set(err, ERR_LIMIT, "the jail has too many paths");
+
+	int fds[] = { -1, -1, their_stderr, [INIT_SOCKET_FD] = theirs };
+	launched->pid = wrap ? bubblewrap_spawn(wrap, theirs, their_stderr, err) :
+			       self_spawn("init", NULL, fds, ARRAY_LEN(fds), err);
+	fd_drop(&theirs);
+	return launched->pid < 0 ? -1 : await_init(launched, complaints_fd, err);
+}
+
+/* bubblewrap takes sources by name, and another sandbox may be able to swap one meanwhile. */
+static int verify_binds(const struct launched *launched, const struct layout *layout,
+			struct err *err)
+{
+	for (size_t i = 0; i < layout->count; i++) {
+		const struct mount *mount = &layout->mounts[i];
+		struct stat checked, mounted;
+		if (mount->kind != MOUNT_BIND)
+			continue;
+		AUTO_FD int fd = confine_open(launched->jail_root_fd, mount->target + 1, O_PATH, 0);
+		if (fd >= 0 && fstat(fd, &mounted) == 0 && fstat(mount->fd, &checked) == 0 &&
+		    checked.st_dev == mounted.st_dev && checked.st_ino == mounted.st_ino)
+			continue;
+		err_set(err, ERR_UNSAFE, "what is at %s in the jail is not %s as it was checked",
+			mount->target, mount->source);
+		err_hint(err, "Give each bind a target of its own, with no symlink in its path.");
+		return err_key(err, "isolation.binds");
+	}
+	return 0;
+}
+
+/* Returns 1 if it started, and 0 if this host cannot run it at all. */
+static int try_bubblewrap(struct launched *launched, const struct layout *layout,
+			  const struct jail_spec *spec, const char *root, struct err *err)
+{
+	AUTO_FREE char *program = bubblewrap_find();
+	struct bubblewrap wrap = {
+		.program = program, .layout = layout, .spec = spec, .root = root
+	};
+	launched->level = LEVEL_BUBBLEWRAP;
+	int status = program ? start(launched, &wrap, layout, spec, root, err) : -1;
+	if (status < 0 && program && strstr(err->msg, "Unknown option")) {
+		wrap.unsized = true;
+		status = start(launched, &wrap, layout, spec, root, err);
+	}
+	if (status == 0)
+		return verify_binds(launched, layout, err) < 0 ? -1 : 1;
+	launch_end(launched);
+	return bubblewrap_works(&launched->shortfall, program) ? -1 : 0;
+}
+
+static enum isolation_level fall_back(struct buf *shortfall, enum jail_network network)
+{
+	if (!landlock_available()) {
+		buf_add_str(shortfall,
+			    " The kernel has no Landlock either, so commands can do all that "
+			    "the account can.");
+		return LEVEL_NONE;
+	}
+	AUTO_BUF struct buf gaps = { 0 };
+	landlock_describe_gaps(&gaps, network);
+	buf_printf(shortfall, "%s%s", gaps.len && gaps.data[0] != ' ' ? " " : "", buf_str(&gaps));
+	return LEVEL_LANDLOCK;
+}
+
+int launch_init(struct launched *launched, const struct layout *layout,
+		const struct jail_spec *spec, const struct folders *folders, struct err *err)
+{
+	if (spec->mode != JAIL_OFF) {
+		int started = try_bubblewrap(launched, layout, spec, folders->root, err);
+		if (started != 0)
+			return started < 0 ? -1 : 0;
+		if (spec->mode == JAIL_REQUIRED) {
+			err_set(err, ERR_UNSUPPORTED,
+				"isolation.mode is required, but the host has no full jail");
+			err_hint(err, "%s Or set isolation.mode to auto.",
+				 launched->shortfall.data);
+			return err_key(err, "isolation.mode");
+		}
+		launched->level = fall_back(&launched->shortfall, spec->network);
+	}
+	if (launched->level == LEVEL_LANDLOCK && spec->read_only.count > 0 && !folders->agent)
+		buf_add_str(&launched->shortfall,
+			    " Landlock cannot keep commands from changing .git and "
+			    "the sync.protect paths, or hide files in the workspace.");
+	return start(launched, NULL, layout, spec, folders->root, err);
+}
+
+int launch_probe_main(char **arguments)
+{
+	(void)arguments;
+	AUTO_BUF struct buf shortfall = { 0 }, out = { 0 };
+	AUTO_FREE char *program = bubblewrap_find();
+	struct jail_status status = { .level = bubblewrap_works(&shortfall, program) ?
+						       LEVEL_BUBBLEWRAP :
+						       fall_back(&shortfall, JAIL_NETWORK_NONE) };
+	status.shortfall = buf_str(&shortfall);
+	jail_status_put(&out, &status);
+	return fd_write_all(STDOUT_FILENO, out.data, out.len) < 0;
+}

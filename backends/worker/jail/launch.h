@@ -1,0 +1,27 @@
+/* Starting a jail's init at the strongest level that the host allows. */
+#pragma once
+
+#include "backends/worker/jail/layout.h"
+
+#include <sys/types.h>
+
+struct launched {
+	enum isolation_level level;
+	struct buf shortfall;
+	pid_t pid; /* the init, or bubblewrap around it */
+	int socket_fd, jail_root_fd, proxy_fd;
+};
+
+#define LAUNCHED_NONE \
+	{ \
+		.socket_fd = -1, .jail_root_fd = -1, .proxy_fd = -1 \
+	}
+
+/* A host that can run bubblewrap never gets a weaker jail because this one would not start. */
+int launch_init(struct launched *launched, const struct layout *layout,
+		const struct jail_spec *spec, const struct folders *folders, struct err *err);
+/* Ends every process that the cell has started, and waits for that. Keeps level and shortfall. */
+void launch_end(struct launched *launched);
+
+/* The worker's role `probe`: prints the struct jail_status that `auto` would get. */
+int launch_probe_main(char **arguments);

@@ -1,0 +1,324 @@
+#include "backends/worker/jail/layout.h"
+
+#include "backends/binds.h"
+#include "backends/protocol.h"
+#include "base/confine.h"
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#define BINDS_KEY "isolation.binds"
+
+static const char *const system_paths[] = {
+	"/usr",
+	"/bin",
+	"/sbin",
+	"/lib",
+	"/lib32",
+	"/lib64",
+	"/libx32",
+	"/etc",
+	"/opt",
+	"/nix/store",
+	"/sys/devices/system/cpu",
+};
+
+/* Root owns these, so without its capabilities it can still read them. */
+static const char *const secret_to_root[] = { "/etc/ssh", "/etc/ssl/private", "/etc/sudoers.d" };
+/* For a workspace that is the home directory itself. */
+static const char *const secret_in_home[] = { ".ssh", ".gnupg", ".aws", ".netrc" };
+
+static struct mount *add(struct layout *layout, enum mount_kind kind, const char *source,
+			 const char *target, bool read_only)
+{
+	struct mount *mount = ARRAY_PUSH(layout->mounts, layout->count);
+	*mount = (struct mount){ kind, xstrdup(source), xstrdup(target), read_only, true, -1 };
+	return mount;
+}
+
+void layout_clear(struct layout *layout)
+{
+	for (size_t i = 0; i < layout->count; i++) {
+		free(layout->mounts[i].source);
+		free(layout->mounts[i].target);
+		fd_drop(&layout->mounts[i].fd);
+	}
+	free(layout->mounts);
+	*layout = (struct layout){ 0 };
+}
+
+static bool is_system(const char *path)
+{
+	for (size_t i = 0; i < ARRAY_LEN(system_paths); i++)
+		if (path_below(path, system_paths[i]))
+			return true;
+	return false;
+}
+
+static void add_system(struct layout *layout, const char *path)
+{
+	AUTO_FREE char *link = file_read_link(AT_FDCWD, path);
+	if (link)
+		add(layout, MOUNT_LINK, link, path, true);
+	else if (errno == EINVAL)
+		add(layout, MOUNT_SYSTEM, path, path, true);
+}
+
+static void add_system_paths(struct layout *layout, const struct jail_spec *spec)
+{
+	for (size_t i = 0; i < ARRAY_LEN(system_paths); i++)
+		add_system(layout, system_paths[i]);
+	AUTO_FREE char *resolver =
+		spec->network == JAIL_NETWORK_OPEN ? realpath("/etc/resolv.conf", NULL) : NULL;
+	if (resolver && !is_system(resolver))
+		add_system(layout, resolver);
+}
+
+/* A read-only folder has no room for a new mount point, as /opt has none for /opt/toolchain. */
+static void make_room(struct layout *layout, const char *target)
+{
+	AUTO_FREE char *folder = xstrdup(target);
+	while (access(folder, F_OK) < 0) {
+		AUTO_FREE char *missing = folder;
+		folder = path_parent(missing);
+	}
+	for (size_t i = 0; i < layout->count; i++)
+		if (layout->mounts[i].kind == MOUNT_OPENED &&
+		    text_equal(layout->mounts[i].target, folder))
+			return;
+	AUTO_STRV struct strv names = { 0 };
+	AUTO_FD int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (text_equal(folder, target) || !is_system(folder) || fd < 0 || dir_list(&names, fd) < 0)
+		return;
+	add(layout, MOUNT_OPENED, folder, folder, true);
+	for (size_t i = 0; i < names.count; i++) {
+		AUTO_FREE char *path = path_join(folder, names.items[i]);
+		add_system(layout, path);
+	}
+}
+
+/* Left to bubblewrap, making it would follow a symlink that a command has put in the way. */
+static int make_mount_point(const struct folders *folders, const struct mount *mount)
+{
+	const char *rest = path_below(mount->target, JAIL_HOME);
+	if (!rest)
+		return 0;
+	AUTO_FREE char *path = path_join(ROOT_HOME, rest);
+	AUTO_FREE char *folder = mount->is_folder ? xstrdup(path) : path_parent(path);
+	AUTO_FD int folder_fd = confine_make_dirs(folders->root_fd, folder, 0755);
+	if (folder_fd < 0 || mount->is_folder)
+		return folder_fd;
+	AUTO_FD int fd =
+		confine_open(folder_fd, path_leaf(path), O_RDONLY | O_CREAT | O_NONBLOCK, 0644);
+	return fd;
+}
+
+static int add_bind(struct layout *layout, const struct bind *bind, const struct folders *folders,
+		    struct err *err)
+{
+	struct stat status;
+	struct mount *mount = add(layout, MOUNT_BIND, bind->source, bind->target, bind->read_only);
+	/* The checked path had no symlink in it, and what is opened must have none either. */
+	AUTO_FD int top_fd = open("/", O_PATH | O_CLOEXEC);
+	mount->fd = confine_open(top_fd, bind->source + 1, O_PATH, 0);
+	if (mount->fd < 0 || fstat(mount->fd, &status) < 0) {
+		err_sys(err, "cannot bind %s", bind->source);
+		err_hint(err, "Create it on the sandbox's host, or take it out of " BINDS_KEY ".");
+		return err_key(err, BINDS_KEY);
+	}
+	mount->is_folder = S_ISDIR(status.st_mode);
+	if (S_ISLNK(status.st_mode) || path_below(JAIL_HOME, bind->target)) {
+		err_set(err, ERR_DENIED, "cannot bind %s at %s", bind->source, bind->target);
+		err_hint(err,
+			 "Choose a target that does not cover the sandbox's home, " JAIL_HOME ".");
+		return err_key(err, BINDS_KEY);
+	}
+	if (make_mount_point(folders, mount) < 0)
+		return err_sys(err, "cannot make the mount point %s", bind->target);
+	return 0;
+}
+
+static int by_target(const void *a, const void *b)
+{
+	return strcmp(((const struct bind *)a)->target, ((const struct bind *)b)->target);
+}
+
+static int add_binds(struct layout *layout, const struct jail_spec *spec,
+		     const struct folders *folders, const struct strv *blocked, struct err *err)
+{
+	static char *reserved_items[] = { VISIBLE_WORKSPACE, VISIBLE_AGENT, "/proc", "/dev" };
+	struct bind_policy policy = {
+		.config_key = BINDS_KEY,
+		.home = getenv("HOME"),
+		.blocked = blocked,
+		.allowed_roots = &spec->allowed_bind_roots,
+		.reserved_targets = &(struct strv){ reserved_items, ARRAY_LEN(reserved_items) },
+	};
+	size_t count = spec->binds.count;
+	AUTO_FREE struct bind *binds = xcalloc(count, sizeof(*binds));
+	int status = 0;
+	for (size_t i = 0; status == 0 && i < count; i++)
+		status = bind_check(&binds[i], spec->binds.items[i], &policy, err);
+	if (status == 0)
+		qsort(binds, count, sizeof(*binds), by_target);
+	for (size_t i = 0; status == 0 && i < count; i++)
+		make_room(layout, binds[i].target);
+	for (size_t i = 0; i < count; i++) {
+		if (status == 0)
+			status = add_bind(layout, &binds[i], folders, err);
+		bind_clear(&binds[i]);
+	}
+	return status;
+}
+
+/* Mounts a path of the workspace on itself, which also keeps it from being renamed. */
+static bool add_guard(struct layout *layout, int workspace_fd, const struct folders *folders,
+		      const char *path, bool read_only)
+{
+	struct stat status;
+	AUTO_FD int fd = confine_open(workspace_fd, path, O_PATH, 0);
+	if (fd < 0 || fstat(fd, &status) < 0 || S_ISLNK(status.st_mode))
+		return false;
+	AUTO_FREE char *source = path_join(folders->workspace, path);
+	AUTO_FREE char *target = path_join(VISIBLE_WORKSPACE, path);
+	for (size_t i = 0; i < layout->count; i++) {
+		const struct mount *earlier = &layout->mounts[i];
+		if (earlier->kind == MOUNT_GUARD &&
+		    (earlier->read_only ? path_below(target, earlier->target) != NULL :
+					  !read_only && text_equal(target, earlier->target)))
+			return true;
+	}
+	add(layout, MOUNT_GUARD, source, target, read_only)->is_folder = S_ISDIR(status.st_mode);
+	return true;
+}
+
+static void add_guards(struct layout *layout, const struct jail_spec *spec,
+		       const struct folders *folders)
+{
+	AUTO_FD int workspace_fd = open(folders->workspace, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO_STRV struct strv paths = { 0 };
+	strv_extend(&paths, &spec->read_only);
+	strv_sort(&paths);
+	for (size_t i = 0; i < paths.count; i++) {
+		char *path = paths.items[i];
+		if (faccessat(workspace_fd, path, F_OK, 0) < 0)
+			continue;
+		bool reachable = true;
+		for (char *slash = path; reachable && (slash = strchr(slash, '/'));
+		     *slash++ = '/') {
+			*slash = '\0';
+			reachable = add_guard(layout, workspace_fd, folders, path, false);
+		}
+		if (reachable)
+			add_guard(layout, workspace_fd, folders, path, true);
+	}
+}
+
+static void list_root_secrets(struct strv *hidden)
+{
+	for (size_t i = 0; i < ARRAY_LEN(secret_to_root); i++)
+		strv_add(hidden, secret_to_root[i]);
+	AUTO_STRV struct strv names = { 0 };
+	AUTO_FD int fd = open("/etc", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	dir_list(&names, fd);
+	for (size_t i = 0; i < names.count; i++) {
+		struct stat status;
+		if (fstatat(fd, names.items[i], &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+		    !(status.st_mode & S_IROTH))
+			strv_addf(hidden, "/etc/%s", names.items[i]);
+	}
+}
+
+static void list_account_secrets(struct strv *hidden)
+{
+	const char *home = getenv("HOME");
+	if (geteuid() == 0)
+		list_root_secrets(hidden);
+	/* Service accounts have homes such as /usr/sbin, without which nothing would run. */
+	if (!home || *home != '/' || text_ends_with(home, "bin"))
+		return;
+	strv_add(hidden, home);
+	for (size_t i = 0; i < ARRAY_LEN(secret_in_home); i++)
+		strv_push(hidden, path_join(home, secret_in_home[i]));
+}
+
+static bool is_hidden(const struct layout *layout, const char *target)
+{
+	for (size_t i = 0; i < layout->count; i++)
+		if (layout->mounts[i].kind == MOUNT_HIDDEN &&
+		    path_below(target, layout->mounts[i].target))
+			return true;
+	return false;
+}
+
+/* Covers the path wherever a mount would show it. */
+static void hide(struct layout *layout, size_t shown_count, const char *path)
+{
+	struct stat status;
+	AUTO_FREE char *real = realpath(path, NULL);
+	if (!real || stat(real, &status) < 0)
+		return;
+	for (size_t i = 0; i < shown_count; i++) {
+		const struct mount *mount = &layout->mounts[i];
+		const char *rest =
+			mount->kind == MOUNT_LINK ? NULL : path_below(real, mount->source);
+		AUTO_FREE char *target = rest && *rest ? path_join(mount->target, rest) : NULL;
+		if (target && !is_hidden(layout, target))
+			add(layout, MOUNT_HIDDEN, real, target, true)->is_folder =
+				S_ISDIR(status.st_mode);
+	}
+}
+
+int layout_plan(struct layout *layout, const struct jail_spec *spec, const struct folders *folders,
+		struct err *err)
+{
+	AUTO_FREE char *home = path_join(folders->root, ROOT_HOME);
+	AUTO_STRV struct strv hidden = { 0 };
+	strv_extend(&hidden, &spec->hidden);
+	strv_push(&hidden, path_parent(folders->root));
+
+	add_system_paths(layout, spec);
+	add(layout, MOUNT_OWN, folders->workspace, VISIBLE_WORKSPACE, folders->agent);
+	if (folders->agent)
+		add(layout, MOUNT_OWN, folders->agent, VISIBLE_AGENT, true);
+	add(layout, MOUNT_OWN, home, JAIL_HOME, false);
+	if (add_binds(layout, spec, folders, &hidden, err) < 0)
+		return -1;
+
+	size_t shown_count = layout->count;
+	if (!folders->agent)
+		add_guards(layout, spec, folders);
+	list_account_secrets(&hidden);
+	strv_sort(&hidden);
+	for (size_t i = 0; i < hidden.count; i++)
+		hide(layout, shown_count, hidden.items[i]);
+	return 0;
+}
+
+static void add_identity(struct buf *out, const char *path)
+{
+	struct stat status;
+	if (stat(path, &status) < 0)
+		return;
+	wire_put_str(out, path);
+	wire_put_u64(out, status.st_ino);
+}
+
+void layout_fingerprint(struct buf *out, const struct jail_spec *spec,
+			const struct folders *folders)
+{
+	const char *project = folders->agent ? folders->agent : folders->workspace;
+	add_identity(out, project);
+	for (size_t i = 0; i < spec->hidden.count; i++)
+		if (path_below(spec->hidden.items[i], project) || is_system(spec->hidden.items[i]))
+			add_identity(out, spec->hidden.items[i]);
+	for (size_t i = 0; i < spec->read_only.count; i++) {
+		AUTO_FREE char *path = path_join(project, spec->read_only.items[i]);
+		add_identity(out, path);
+	}
+}

@@ -1,0 +1,181 @@
+#include "broker/bridge/confinement.h"
+
+#include "backends/isolation.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "broker/mirror/workspace.h"
+#include "sync/gateway/protection.h"
+#include "sync/gateway/repository.h"
+
+#include <math.h>
+
+#define MAX_INCIDENTS 32
+
+static int list_protected(struct strv *paths, const struct settings *settings,
+			  const char *workspace, struct err *err)
+{
+	struct stamps stamps = { 0 };
+	struct protection protection = { 0 };
+	AUTO_REPOSITORY struct repository repository = { 0 };
+	int status = repository_read(&repository, &stamps, workspace, false, err);
+	stamps_clear(&stamps);
+
+	AUTO_STRV struct strv named = { 0 };
+	for (size_t i = 0; i < settings->sync.protect.count; i++)
+		strv_addf(&named, "%s/%s", workspace, settings->sync.protect.items[i]);
+	if (repository.hooks_path)
+		strv_add(&named, repository.hooks_path);
+	if (!settings->git_writable) {
+		strv_push(&named, path_join(workspace, ".git"));
+		strv_extend(&named, &repository.own_paths);
+	}
+	for (size_t i = 0; i < named.count; i++)
+		protection_add(&protection, workspace, named.items[i], PROTECTED_BY_SETTING);
+	strv_extend(paths, &protection.paths);
+	protection_clear(&protection);
+	return status;
+}
+
+/* On the gateway's own machine the jail must also keep the broker and the person's git safe. */
+static int describe_in_place(struct jail_spec *spec, struct passage *passage,
+			     const struct call *call, struct err *err)
+{
+	const struct settings *settings = call->settings;
+	AUTO_RULE_OPTIONS struct rule_options options = { 0 };
+	workspace_rule_options(&options, call->broker, settings);
+	for (size_t i = 0; i < options.private_paths.count; i++) {
+		char *real = realpath(options.private_paths.items[i], NULL);
+		if (real)
+			strv_push(&spec->hidden, real);
+	}
+	if (settings->access != ACCESS_RW)
+		return 0;
+	passage->git_key = settings->git_writable ? NULL : "git.writable";
+	if (list_protected(&spec->read_only, settings, passage->record.workspace, err) < 0)
+		return -1;
+	strv_extend(&passage->protected_paths, &spec->read_only);
+	return 0;
+}
+
+static void describe_spec(struct jail_spec *spec, const struct isolation_settings *isolation)
+{
+	static const enum jail_mode modes[] = { [ISOLATION_AUTO] = JAIL_AUTO,
+						[ISOLATION_REQUIRED] = JAIL_REQUIRED,
+						[ISOLATION_OFF] = JAIL_OFF };
+	static const enum jail_network networks[] = { [NETWORK_NONE] = JAIL_NETWORK_NONE,
+						      [NETWORK_ALLOWLIST] = JAIL_NETWORK_ALLOWLIST,
+						      [NETWORK_OPEN] = JAIL_NETWORK_OPEN };
+	spec->mode = modes[isolation->mode];
+	spec->network = networks[isolation->network];
+	strv_extend(&spec->allow_hosts, &isolation->allow_hosts);
+	strv_extend(&spec->binds, &isolation->binds);
+	strv_extend(&spec->allowed_bind_roots, &isolation->allowed_bind_roots);
+	spec->limits[LIMIT_MEMORY] = isolation->memory_bytes;
+	spec->limits[LIMIT_PIDS] = isolation->pids_limit;
+	spec->limits[LIMIT_CPUS] = (uint64_t)ceil(fmin(isolation->cpus, 1e6) * 1000);
+	spec->limits[LIMIT_DISK] = isolation->disk_bytes;
+	spec->tmp_bytes = isolation->tmp_bytes;
+}
+
+int confinement_describe(struct passage *passage, const struct call *call, struct err *err)
+{
+	const struct settings *settings = call->settings;
+	AUTO_JAIL_SPEC struct jail_spec spec = { .mode = JAIL_OFF, .network = JAIL_NETWORK_OPEN };
+	passage->idle_ms = (int64_t)settings->isolation.idle_seconds * 1000;
+	if (settings->sandboxed) {
+		describe_spec(&spec, &settings->isolation);
+		passage->env = settings->isolation.env;
+		passage->setup_command = settings->isolation.setup_command;
+		if (text_equal(passage->record.workspace_mode, RECORD_IN_PLACE) &&
+		    describe_in_place(&spec, passage, call, err) < 0)
+			return -1;
+	}
+	jail_spec_put(&passage->jail, &spec);
+	return 0;
+}
+
+static enum isolation_level level_named(const char *name)
+{
+	enum isolation_level level = LEVEL_COUNT - 1;
+	while (level > LEVEL_NONE && !text_equal(isolation_level_name(level), name))
+		level--;
+	return level;
+}
+
+static void replace(char **field, const char *text)
+{
+	free(*field);
+	*field = xstrdup(text);
+}
+
+static void hear_status(struct call *call, struct wire *wire)
+{
+	struct jail_status status;
+	struct record *record = &call->passage->record;
+	jail_status_get(&status, wire);
+	if (!wire_done(wire) || call->passage->heard_status)
+		return;
+	call->passage->heard_status = true;
+
+	const char *level = isolation_level_name(status.level);
+	bool changed = !text_equal(level, record->isolation);
+	bool by_choice =
+		!call->settings->sandboxed || call->settings->isolation.mode == ISOLATION_OFF;
+	if (!by_choice && status.level < level_named(record->best_isolation))
+		call_notice(
+			call,
+			"the host has become weaker: this sandbox had %s isolation and now has %s. "
+			"%s (`sandbox recreate` accepts the new level.)",
+			record->best_isolation, level, status.shortfall);
+	else if (!by_choice && changed && status.level < LEVEL_BUBBLEWRAP)
+		call_notice(call, "the sandbox's isolation is %s: %s", level, status.shortfall);
+	if (!changed && record->hard_limits == status.hard_limits)
+		return;
+
+	replace(&record->isolation, level);
+	record->hard_limits = status.hard_limits;
+	if (status.level >= level_named(record->best_isolation))
+		replace(&record->best_isolation, level);
+	registry_note_isolation(call->broker->registry, record);
+}
+
+static const char *full_key(const struct call *call, const char *name)
+{
+	const struct origin *origin = settings_origin(call->settings, name);
+	return origin ? origin->key : name;
+}
+
+static void hear_incident(struct call *call, struct wire *wire)
+{
+	AUTO_FREE char *name = xasprintf("isolation.%.40s", wire_str(wire));
+	AUTO_FREE char *text = xasprintf("%.1000s", wire_str(wire));
+	json_t *incidents = json_object_get(call->result, "incidents");
+	if (!wire_done(wire) || json_array_size(incidents) >= MAX_INCIDENTS)
+		return;
+	if (!incidents)
+		call_set(call, "incidents", incidents = json_array());
+	json_array_append_new(incidents, json_pack("{s:o,s:o}", "configKey",
+						   json_text_or_null(full_key(call, name)),
+						   "message", json_text_or_null(text)));
+	if (strstr(text, name))
+		call_notice(call, "%s", text);
+	else
+		call_notice(call, "%s (%s)", text, name);
+}
+
+void confinement_hear(struct call *call, struct wire *aside)
+{
+	enum aside_kind kind = wire_u8(aside);
+	if (call->passage && kind == ASIDE_JAIL)
+		hear_status(call, aside);
+	else if (call->passage && kind == ASIDE_INCIDENT)
+		hear_incident(call, aside);
+}
+
+void confinement_blame(const struct call *call, struct err *err)
+{
+	const struct origin *origin =
+		call->settings ? settings_origin(call->settings, err->config_key) : NULL;
+	if (origin)
+		err_key(err, "%s", origin->key);
+}

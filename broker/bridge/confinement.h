@@ -1,0 +1,12 @@
+/* Asking a cell for the jail that the settings describe, and hearing what it has become. */
+#pragma once
+
+#include "broker/bridge/passage.h"
+#include "broker/call.h"
+
+/* Fills in the passage's jail, variables, setup command and, in place, its protected paths. */
+int confinement_describe(struct passage *passage, const struct call *call, struct err *err);
+/* Takes a MSG_ASIDE from the cell. */
+void confinement_hear(struct call *call, struct wire *aside);
+/* The full config key behind one that a cell names, such as "isolation.binds". */
+void confinement_blame(const struct call *call, struct err *err);
