@@ -216,7 +216,7 @@ int tool_exec(struct call *call, struct err *err)
 	call->winds_up = true;
 
 	int64_t started_ms = clock_now_ms();
-	struct message message;
+	struct message message = { 0 };
 	int status;
 	while ((status = receive(&message, &exec, err)) == 0 &&
 	       (message.type == MSG_STDOUT || message.type == MSG_STDERR))

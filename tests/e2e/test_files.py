@@ -6,9 +6,9 @@ import errno
 import os
 import random
 import shutil
+import signal
 import socket
 import stat
-import signal
 import subprocess
 import threading
 from collections import Counter

@@ -326,7 +326,8 @@ def test_registry_is_sqlite_and_records_where_a_sandbox_was_made(ssh_broker):
     (listed,) = ssh_broker.sandboxes()
     assert listed["target"] == ssh_broker.settings["ssh"]["target"]
     assert listed["workspace"] == str(ssh_broker.workspace)
-    assert listed["remoteRoot"] == ssh_broker.sh("cd .. && pwd -P").strip()
+    ssh_broker.sh("echo here > mark")
+    assert Path(listed["remoteRoot"], "workspace", "mark").read_text() == "here\n"
     assert listed["name"] in ssh_broker.run("list").out
     ssh_broker.run("shutdown")
     files = (path for path in ssh_broker.state.iterdir() if path.is_file())

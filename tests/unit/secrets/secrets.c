@@ -84,10 +84,8 @@ static void a_secret_file_must_be_private(void **state)
 static void pasted_material_is_repaired(void **state)
 {
 	(void)state;
-	static const char *const pasted[] = { "a\nb",
-					      " \xef\xbb\xbf"
-					      "a\r\nb\r\n\r\n",
-					      "a\rb ", "a\\nb\\n", "a\\r\\nb\\r" };
+	static const char *const pasted[] = { "a\nb", " \357\273\277a\r\nb\r\n\r\n", "a\rb ",
+					      "a\\nb\\n", "a\\r\\nb\\r" };
 	for (size_t i = 0; i < ARRAY_LEN(pasted); i++) {
 		secret_set(&value, span_of(pasted[i]));
 		identity_normalize(&value);
