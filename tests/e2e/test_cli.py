@@ -18,6 +18,7 @@ from harness import PATIENCE, Sleeper, is_alive, is_locked, pids_with_argument, 
 
 COMMANDS = [
     *("exec", "read", "write", "ls", "edit", "apply-patch"),
+    *("sync", "conflicts"),
     *("list", "explain", "recreate", "stop", "serve", "shutdown", "help"),
 ]
 HOSTILE = "a\x1b]0;title\x07\u009b\u202eb"

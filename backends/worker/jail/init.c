@@ -118,6 +118,29 @@ static bool start_keeper(struct init *init)
 	return true;
 }
 
+static size_t find_keeper(const struct init *init, pid_t pid)
+{
+	size_t i = 0;
+	while (i < init->keeper_count && init->keepers[i] != pid)
+		i++;
+	return i;
+}
+
+static void kill_strays(const struct init *init)
+{
+	AUTO_FAMILY struct family family = { 0 };
+	descendants_list(&family, getpid());
+	AUTO_FREE bool *is_kept = xcalloc(family.count, sizeof(*is_kept));
+	for (size_t i = 1; i < family.count; i++) {
+		const struct process *process = &family.items[i];
+		is_kept[i] = process->parent_index ?
+				     is_kept[process->parent_index] :
+				     find_keeper(init, process->pid) < init->keeper_count;
+		if (!is_kept[i])
+			kill(process->pid, SIGKILL);
+	}
+}
+
 /* A command that stops or kills its keeper must not thereby outlive its timeout. */
 static void collect(struct init *init)
 {
@@ -130,15 +153,13 @@ static void collect(struct init *init)
 			kill(pid, SIGKILL);
 			continue;
 		}
-		size_t i = 0;
-		while (i < init->keeper_count && init->keepers[i] != pid)
-			i++;
+		size_t i = find_keeper(init, pid);
 		has_strays |= i == init->keeper_count || WIFSIGNALED(status);
 		if (i < init->keeper_count)
 			init->keepers[i] = init->keepers[--init->keeper_count];
 	}
 	if (has_strays)
-		descendants_signal_except(SIGKILL, init->keepers, init->keeper_count);
+		kill_strays(init);
 }
 
 int init_main(char **arguments)
