@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from harness import Broker, Lab, Relay, Sshd, SshdOptions, Unavailable
+from harness.levels import LEVELS, BubblewrapStandIn, installed_bubblewrap
 from harness.mirror import Mirror
 
 
@@ -92,3 +93,44 @@ def every_broker(lab, make_broker, request):
     """Named by backend, the gateway's account and the host's."""
     backend, *roles = request.param.split("-")
     return make_broker(backend, gateway=lab.account(roles[0]), login=lab.account(roles[-1]))
+
+
+@pytest.fixture(scope="session")
+def landlock_sshd(lab):
+    stand_in = BubblewrapStandIn(lab)
+    stand_in.uninstall()
+    with closing(Sshd(lab, SshdOptions(mount=stand_in.mount))) as server:
+        yield server
+
+
+@pytest.fixture
+def local_bubblewrap(lab, cleanup, sshd):
+    """The shared sshd starts first, or it would keep this mount for good."""
+    stand_in = BubblewrapStandIn(lab)
+    stand_in.mount()
+    cleanup.callback(stand_in.unmount)
+    return stand_in
+
+
+@pytest.fixture(params=LEVELS)
+def level(request):
+    return request.param
+
+
+@pytest.fixture
+def make_jailed(make_broker, level, request):
+    def make(backend="ssh", **options):
+        if level == "bubblewrap":
+            installed_bubblewrap()
+        elif backend == "local":
+            request.getfixturevalue("local_bubblewrap").uninstall()
+        else:
+            options["sshd"] = request.getfixturevalue("landlock_sshd")
+        return make_broker(backend, **options)
+
+    return make
+
+
+@pytest.fixture(params=["local", "ssh"])
+def jailed(make_jailed, request):
+    return make_jailed(request.param)

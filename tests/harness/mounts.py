@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 _CLONE_NEWNS = 0x20000
+_MNT_DETACH = 0x2
 _MS_NOEXEC, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_PRIVATE = 0x8, 0x20, 0x1000, 0x4000, 0x40000
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -40,3 +41,7 @@ def forbid_exec(folder: Path | str) -> None:
 
 def tmpfs(folder: Path | str, options: str) -> None:
     _mount("tmpfs", folder, 0, "tmpfs", options)
+
+
+def detach(target: Path | str) -> None:
+    _check(_libc.umount2(os.fsencode(target), _MNT_DETACH), str(target))

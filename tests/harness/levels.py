@@ -1,0 +1,50 @@
+"""Hosts whose bubblewrap is missing or broken, so that their jail is Landlock."""
+
+import ctypes
+import shutil
+from pathlib import Path
+
+from . import mounts
+from .lab import SYSTEM_PATH, Lab, Unavailable
+
+LEVELS = ("bubblewrap", "landlock")
+_SYS_LANDLOCK_CREATE_RULESET = 444
+
+
+def landlock_version() -> int:
+    """The version of the kernel's Landlock interface; below 1 if it has none."""
+    return int(ctypes.CDLL(None).syscall(_SYS_LANDLOCK_CREATE_RULESET, None, 0, 1))
+
+
+def installed_bubblewrap() -> Path:
+    path = shutil.which("bwrap", path=SYSTEM_PATH)
+    if not path:
+        raise Unavailable("bubblewrap is not installed")
+    return Path(path).resolve()
+
+
+class BubblewrapStandIn:
+    """A copy of bubblewrap to mount over the real one. A test can then take it away."""
+
+    def __init__(self, lab: Lab) -> None:
+        lab.need_mounts("a host without bubblewrap")
+        if landlock_version() < 1:
+            raise Unavailable("this kernel has no Landlock")
+        self._real = installed_bubblewrap()
+        self._copy = Path(shutil.copy(self._real, lab.new_dir()))
+
+    def mount(self, _sshd: object = None) -> None:
+        """Also fits SshdOptions.mount."""
+        mounts.bind(self._copy, self._real)
+
+    def unmount(self) -> None:
+        mounts.detach(self._real)
+
+    def uninstall(self) -> None:
+        self._copy.chmod(0o644)
+
+    def reinstall(self) -> None:
+        self._copy.chmod(0o755)
+
+    def fail_with(self, complaint: str) -> None:
+        self._copy.write_text(f"#!/bin/sh\necho '{complaint}' >&2\nexit 1\n")
