@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "backends/isolation.h"
 #include "base/buf.h"
 #include "base/err.h"
 #include "base/strv.h"
@@ -46,6 +47,11 @@ struct backend {
 	void (*route_free)(struct route *route);
 	/* Blocks until the worker runs, within a deadline. */
 	int (*open)(struct transport *transport, const struct route *route, struct err *err);
+	/*
+	 * Finds the level that a new jail would have, and returns its shortfall, to be freed.
+	 * NULL for a backend that would have to contact a host.
+	 */
+	char *(*probe)(enum isolation_level *level, struct err *err);
 };
 
 /* An unknown name is a config error that lists the known ones. */

@@ -2,10 +2,15 @@
 
 #include "backends/transport.h"
 #include "base/account.h"
+#include "base/clock.h"
+#include "base/fd.h"
 #include "base/path.h"
 #include "base/spawn.h"
 
+#include <poll.h>
 #include <sys/utsname.h>
+
+#define PROBE_TIMEOUT_MS (15 * SECOND_MS)
 
 static char *local_host(const struct settings *settings, struct err *err)
 {
@@ -35,9 +40,8 @@ static void local_route_free(struct route *route)
 	(void)route;
 }
 
-static int local_open(struct transport *transport, const struct route *route, struct err *err)
+static int start_worker(struct transport *transport, char *role, struct err *err)
 {
-	(void)route;
 	*transport = TRANSPORT_CLOSED;
 	struct utsname system;
 	uname(&system);
@@ -47,8 +51,35 @@ static int local_open(struct transport *transport, const struct route *route, st
 		return -1;
 	AUTO_FREE char *home = xasprintf("HOME=%s", account_home() ?: "/");
 	AUTO_FREE char *path = getenv("PATH") ? xasprintf("PATH=%s", getenv("PATH")) : NULL;
-	char *argv[] = { worker, "link", NULL }, *env[] = { home, path, NULL };
+	char *argv[] = { worker, role, NULL }, *env[] = { home, path, NULL };
 	return transport_spawn(transport, argv, env, -1, err);
+}
+
+static int local_open(struct transport *transport, const struct route *route, struct err *err)
+{
+	(void)route;
+	return start_worker(transport, "link", err);
+}
+
+static char *local_probe(enum isolation_level *level, struct err *err)
+{
+	struct transport transport;
+	if (start_worker(&transport, "probe", err) < 0)
+		return NULL;
+	AUTO_BUF struct buf answer = { 0 };
+	int64_t deadline_ms = clock_now_ms() + PROBE_TIMEOUT_MS;
+	while (fd_wait(transport.fd, POLLIN, deadline_ms) > 0 &&
+	       fd_read_into(&answer, transport.fd, 4 * KIB) > 0)
+		continue;
+	transport_close(&transport);
+
+	struct jail_status status;
+	struct wire wire = wire_over(buf_span(&answer));
+	jail_status_get(&status, &wire);
+	if (wire_finish(&wire, "answer to the isolation probe", err) < 0)
+		return NULL;
+	*level = status.level;
+	return xstrdup(status.shortfall);
 }
 
 const struct backend local_backend = {
@@ -59,4 +90,5 @@ const struct backend local_backend = {
 	.route_new = local_route_new,
 	.route_free = local_route_free,
 	.open = local_open,
+	.probe = local_probe,
 };

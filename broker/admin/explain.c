@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "broker/admin/admin.h"
+#include "broker/admin/explain_jail.h"
 #include "broker/scope.h"
 
 static void set_text(json_t *object, const char *key, const char *text)
@@ -68,6 +69,13 @@ static json_t *effective_settings(const struct settings *settings)
 	add_setting(list, settings, "scope", sandbox_scope_name(settings->scope));
 	add_setting(list, settings, "workspaceAccess", workspace_access_name(settings->access));
 	add_setting(list, settings, "workspace", settings->workspace);
+	add_setting(list, settings, "isolation.mode",
+		    isolation_mode_name(settings->isolation.mode));
+	add_setting(list, settings, "isolation.network",
+		    network_mode_name(settings->isolation.network));
+	if (text_equal(settings->backend, "local"))
+		add_setting(list, settings, "git.writable",
+			    settings->git_writable ? "true" : "false");
 	if (text_equal(settings->backend, "ssh")) {
 		add_setting(list, settings, "ssh.target", settings->ssh.target);
 		add_setting(list, settings, "ssh.workspaceRoot", settings->ssh.workspace_root);
@@ -97,14 +105,20 @@ static int add_place(json_t *sandbox, struct call *call, struct err *err)
 	AUTO_FREE char *own_workspace = path_join(root, ROOT_WORKSPACE);
 	bool in_place = backend->in_place && text_equal(wanted.access, "rw");
 	bool drifted = found && scope_check_drift(&existing, &wanted, settings, &problem) < 0;
+	enum isolation_level level = LEVEL_COUNT;
+	if (explain_jail(&level, sandbox, call, found ? &existing : &wanted, err) < 0)
+		return -1;
 
 	set_text(sandbox, "name", wanted.name);
 	set_text(sandbox, "target", *wanted.host ? wanted.host : NULL);
 	set_text(sandbox, "workspaceMode", wanted.workspace_mode);
 	set_text(sandbox, "workspaceRoot", roots_dir);
 	set_text(sandbox, "remoteRoot", existing.remote_root);
-	set_text(sandbox, "runtimeWorkdir", in_place ? wanted.workspace : own_workspace);
-	set_text(sandbox, "isolation", "none");
+	set_text(sandbox, "runtimeWorkdir",
+		 level == LEVEL_BUBBLEWRAP ? VISIBLE_WORKSPACE :
+		 level == LEVEL_COUNT	   ? NULL :
+		 in_place		   ? wanted.workspace :
+					     own_workspace);
 	set_text(sandbox, "drift", drifted ? problem.msg : NULL);
 	json_object_set_new(sandbox, "credentials",
 			    backend->in_place ? json_array() : credentials(&settings->ssh));

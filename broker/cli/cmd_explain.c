@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "broker/cli/output.h"
 #include "broker/cli/rpc.h"
 #include "broker/cli/table.h"
@@ -23,14 +24,21 @@ static const struct fact sandbox_facts[] = {
 	{ "Scope", "scope", NULL },
 	{ "Backend", "backend", NULL },
 	{ "Target", "target", NULL },
-	{ "Isolation", "isolation", NULL },
+	{ "Isolation", "isolation", "not known yet" },
+	{ "Isolation basis", "isolationSource", NULL },
 	{ "Workspace access", "workspaceAccess", NULL },
 	{ "Workspace mode", "workspaceMode", NULL },
 	{ "Local workspace", "effectiveHostWorkspaceRoot", NULL },
 	{ "Private workspaces", "workspaceRoot", NULL },
 	{ "Root on the host", "remoteRoot", "not made yet" },
-	{ "Commands start in", "runtimeWorkdir", NULL },
+	{ "Commands start in", "runtimeWorkdir", "/workspace, if the host has bubblewrap" },
 	{ "Drift", "drift", NULL },
+	{ 0 },
+};
+
+static const struct fact jail_facts[] = {
+	{ "Mode", "mode", NULL },
+	{ "Network", "network", NULL },
 	{ 0 },
 };
 
@@ -77,6 +85,44 @@ static void add_list(struct buf *out, const char *title, const json_t *items,
 	table_render(out, &table);
 }
 
+static void add_limit(struct table *table, const json_t *limit)
+{
+	const char *name = json_string_value(json_object_get(limit, "name"));
+	const json_t *value = json_object_get(limit, "value");
+	output_add_member(table_cell(table), limit, "name");
+	if (!json_is_number(value))
+		buf_add_str(table_cell(table), "none");
+	else if (text_equal(name, "memory") || text_equal(name, "diskLimit"))
+		text_add_size(table_cell(table), (uint64_t)json_integer_value(value));
+	else
+		buf_printf(table_cell(table), "%.10g", json_number_value(value));
+
+	struct buf *enforcement = table_cell(table);
+	if (json_is_string(json_object_get(limit, "enforcement")))
+		output_add_member(enforcement, limit, "enforcement");
+	else if (json_is_number(value))
+		buf_add_str(enforcement, "hard or best effort: known after first use");
+}
+
+static void add_jail(struct buf *out, const json_t *jail)
+{
+	static const char *const bind_keys[] = { "source", "target", "mode" };
+	if (!jail)
+		return;
+	output_add_heading(out, "Jail");
+	add_facts(out, jail, jail_facts);
+	add_list(out, "Allowed hosts", json_object_get(jail, "allowHosts"), NULL, 0);
+	add_list(out, "Binds", json_object_get(jail, "binds"), bind_keys, ARRAY_LEN(bind_keys));
+	add_list(out, "Variables", json_object_get(jail, "env"), NULL, 0);
+
+	const json_t *limits = json_object_get(jail, "limits");
+	AUTO_TABLE struct table table = { .columns = 3, .indent = "  " };
+	for (size_t i = 0; i < json_array_size(limits); i++)
+		add_limit(&table, json_array_get(limits, i));
+	output_add_heading(out, "Limits");
+	table_render(out, &table);
+}
+
 static void render(struct buf *out, const json_t *result)
 {
 	static const char *const credential_keys[] = { "name", "source" };
@@ -86,6 +132,7 @@ static void render(struct buf *out, const json_t *result)
 	add_facts(out, result, session_facts);
 	output_add_heading(out, "Sandbox");
 	add_facts(out, sandbox, sandbox_facts);
+	add_jail(out, json_object_get(sandbox, "jail"));
 	add_list(out, "Credentials", json_object_get(sandbox, "credentials"), credential_keys,
 		 ARRAY_LEN(credential_keys));
 	add_list(out, "Settings", json_object_get(result, "settings"), setting_keys,

@@ -148,6 +148,22 @@ static int by_target(const void *a, const void *b)
 	return strcmp(((const struct bind *)a)->target, ((const struct bind *)b)->target);
 }
 
+/* Of two binds with one target the later holds, so that an agent's replaces a global one. */
+static size_t drop_replaced(struct bind *binds, size_t count)
+{
+	size_t kept = 0;
+	for (size_t i = 0; i < count; i++) {
+		bool replaced = false;
+		for (size_t later = i + 1; later < count; later++)
+			replaced = replaced || text_equal(binds[i].target, binds[later].target);
+		if (replaced)
+			bind_clear(&binds[i]);
+		else
+			binds[kept++] = binds[i];
+	}
+	return kept;
+}
+
 static int add_binds(struct layout *layout, const struct jail_spec *spec,
 		     const struct folders *folders, const struct strv *blocked, struct err *err)
 {
@@ -164,8 +180,10 @@ static int add_binds(struct layout *layout, const struct jail_spec *spec,
 	int status = 0;
 	for (size_t i = 0; status == 0 && i < count; i++)
 		status = bind_check(&binds[i], spec->binds.items[i], &policy, err);
-	if (status == 0)
+	if (status == 0) {
+		count = drop_replaced(binds, count);
 		qsort(binds, count, sizeof(*binds), by_target);
+	}
 	for (size_t i = 0; status == 0 && i < count; i++)
 		make_room(layout, binds[i].target);
 	for (size_t i = 0; i < count; i++) {

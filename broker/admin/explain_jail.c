@@ -1,0 +1,156 @@
+#include "broker/admin/explain_jail.h"
+
+#include "base/bind_spec.h"
+#include "base/text.h"
+#include "broker/scope.h"
+
+struct finding {
+	bool known;
+	enum isolation_level level;
+	const char *source;
+	char *shortfall;
+};
+
+static void find_recorded(struct finding *finding, const struct record *record, const char *source)
+{
+	for (enum isolation_level level = 0; level < LEVEL_COUNT; level++)
+		if (text_equal(record->isolation, isolation_level_name(level)))
+			*finding = (struct finding){ true, level, source, NULL };
+}
+
+/* A neighbour without a jail may have turned it off, so it says nothing about the host. */
+static int find_on_host(struct finding *finding, struct registry *registry,
+			const struct record *record, struct err *err)
+{
+	AUTO_RECORDS struct records records = { 0 };
+	if (registry_list(&records, registry, err) < 0)
+		return -1;
+	const struct record *newest = NULL;
+	for (size_t i = 0; i < records.count; i++) {
+		const struct record *other = &records.items[i];
+		if (text_equal(other->backend, record->backend) &&
+		    text_equal(other->host, record->host) && *other->isolation &&
+		    !text_equal(other->isolation, isolation_level_name(LEVEL_NONE)) &&
+		    (!newest || other->last_used_ms > newest->last_used_ms))
+			newest = other;
+	}
+	if (newest)
+		find_recorded(finding, newest, "last seen on this host; probed again at first use");
+	return 0;
+}
+
+static int find_level(struct finding *finding, struct call *call, const struct record *record,
+		      struct err *err)
+{
+	const struct settings *settings = call->settings;
+	if (!settings->sandboxed || settings->isolation.mode == ISOLATION_OFF) {
+		finding->known = true;
+		finding->source = settings->sandboxed ? "isolation.mode is off" :
+							"the session is not sandboxed";
+		return 0;
+	}
+	find_recorded(finding, record, "in force at the sandbox's last call");
+	const struct backend *backend = scope_backend(settings, err);
+	if (finding->known)
+		return 0;
+	finding->source = "probed at first use";
+	if (!backend->probe)
+		return find_on_host(finding, call->broker->registry, record, err);
+
+	struct err problem;
+	finding->shortfall = backend->probe(&finding->level, &problem);
+	finding->known = finding->shortfall;
+	if (finding->known)
+		finding->source = "probed just now";
+	else
+		call_notice(call, "%s. %s", problem.msg, problem.hint);
+	return 0;
+}
+
+/* Of two binds with one target, the later holds. */
+static json_t *describe_binds(const struct strv *binds)
+{
+	json_auto_t *by_target = json_object();
+	for (size_t i = 0; i < binds->count; i++) {
+		AUTO_BIND_SPEC struct bind_spec spec = { 0 };
+		struct err checked_at_load;
+		if (bind_spec_parse(&spec, binds->items[i], &checked_at_load) == 0)
+			json_object_set_new_nocheck(
+				by_target, spec.target,
+				json_pack("{s:o,s:o,s:s}", "source", json_text_or_null(spec.source),
+					  "target", json_text_or_null(spec.target), "mode",
+					  spec.read_only ? "ro" : "rw"));
+	}
+	json_t *list = json_array(), *bind;
+	const char *target;
+	json_object_foreach(by_target, target, bind)
+		json_array_append(list, bind);
+	return list;
+}
+
+static json_t *describe_limits(const struct isolation_settings *isolation,
+			       const struct record *record)
+{
+	const double values[LIMIT_COUNT] = {
+		[LIMIT_MEMORY] = (double)isolation->memory_bytes,
+		[LIMIT_PIDS] = (double)isolation->pids_limit,
+		[LIMIT_CPUS] = isolation->cpus,
+		[LIMIT_DISK] = (double)isolation->disk_bytes,
+	};
+	json_t *list = json_array();
+	for (enum limit_kind kind = 0; kind < LIMIT_COUNT; kind++) {
+		json_t *value = values[kind] == 0  ? NULL :
+				kind == LIMIT_CPUS ? json_real(values[kind]) :
+						     json_integer((json_int_t)values[kind]);
+		const char *enforcement = !value || !*record->isolation	  ? NULL :
+					  record->hard_limits & 1 << kind ? "hard" :
+									    "best effort";
+		json_array_append_new(list, json_pack("{s:s,s:o?,s:s?}", "name", limit_key(kind),
+						      "value", value, "enforcement", enforcement));
+	}
+	return list;
+}
+
+/* A variable's value may be a secret, so only names are shown. */
+static json_t *describe_texts(const struct strv *texts, const char *cut_at)
+{
+	json_t *list = json_array();
+	for (size_t i = 0; i < texts->count; i++) {
+		const char *text = texts->items[i];
+		json_array_append_new(list,
+				      json_text((struct span){ text, strcspn(text, cut_at) }));
+	}
+	return list;
+}
+
+int explain_jail(enum isolation_level *level, json_t *sandbox, struct call *call,
+		 const struct record *record, struct err *err)
+{
+	const struct isolation_settings *isolation = &call->settings->isolation;
+	struct finding finding = { 0 };
+	if (find_level(&finding, call, record, err) < 0)
+		return -1;
+	AUTO_FREE char *shortfall = finding.shortfall;
+	if (finding.known)
+		*level = finding.level;
+	json_object_set_new(sandbox, "isolation",
+			    json_text_or_null(finding.known ? isolation_level_name(*level) : NULL));
+	json_object_set_new(sandbox, "isolationSource", json_string(finding.source));
+	if (shortfall && *shortfall)
+		call_notice(call, "the sandbox's isolation would be %s: %s",
+			    isolation_level_name(*level), shortfall);
+	if (!call->settings->sandboxed)
+		return 0;
+
+	/* Without a jail, nothing closes the network. */
+	bool is_open = finding.known && finding.level == LEVEL_NONE;
+	json_object_set_new(
+		sandbox, "jail",
+		json_pack("{s:s,s:s,s:o,s:o,s:o,s:o}", "mode", isolation_mode_name(isolation->mode),
+			  "network", network_mode_name(is_open ? NETWORK_OPEN : isolation->network),
+			  "allowHosts", describe_texts(&isolation->allow_hosts, ""), "binds",
+			  describe_binds(&isolation->binds), "env",
+			  describe_texts(&isolation->env, "="), "limits",
+			  describe_limits(isolation, record)));
+	return 0;
+}

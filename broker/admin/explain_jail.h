@@ -1,0 +1,13 @@
+/* The part of `explain` that tells of the jail. It contacts no host. */
+#pragma once
+
+#include "backends/isolation.h"
+#include "broker/call.h"
+#include "broker/registry.h"
+
+/*
+ * Sets `isolation`, `isolationSource` and, for a jailed session, `jail`. `record` is the existing
+ * sandbox or else the wanted one. `level` is left alone if it is not known yet.
+ */
+int explain_jail(enum isolation_level *level, json_t *sandbox, struct call *call,
+		 const struct record *record, struct err *err);
