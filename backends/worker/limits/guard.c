@@ -87,7 +87,7 @@ void guard_memory(struct memory_guard *guard, struct look *look)
 	uint64_t files = memory_in_files(look->subject->jail_root_fd);
 	uint64_t growth = files > guard->file_bytes ? files - guard->file_bytes : 0;
 	guard->file_bytes = files;
-	if (files > limit)
+	if (files > limit && (look->for_result || growth))
 		guard_tell(look->subject, LIMIT_MEMORY,
 			   "files in /tmp and /dev/shm fill the memory, so remove some");
 	if (look->for_result)
