@@ -90,14 +90,12 @@ static bool parse_host(struct endpoint *endpoint, struct span text)
 		host[text.len - 1] = '\0';
 		if (inet_pton(AF_INET6, host + 1, &address) != 1)
 			return false;
-	} else if (!is_name(host)) {
-		return false;
-	} else if (!ends_in_number(host)) {
-		return true;
-	} else if (inet_aton(host, &ipv4)) {
+	} else if (is_name(host) && ends_in_number(host)) {
+		if (!inet_aton(host, &ipv4))
+			return false;
 		address = address_of_ipv4(&ipv4);
 	} else {
-		return false;
+		return is_name(host);
 	}
 	*endpoint = endpoint_of_address(address, 0);
 	return true;

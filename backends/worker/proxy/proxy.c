@@ -148,36 +148,34 @@ static void linger(const struct client *client)
 			break;
 }
 
-static void client_free(struct client *client)
+static void *run_client(void *argument)
 {
+	AUTO_FREE struct client *client = argument;
+	serve(client);
+	linger(client);
 	client->proxy->connections--;
 	close(client->fd);
 	release(client->proxy);
-	free(client);
-}
-
-static void *run_client(void *client)
-{
-	serve(client);
-	linger(client);
-	client_free(client);
 	return NULL;
 }
 
-static void admit(struct proxy *proxy, int fd)
+/* On success the client's thread owns fd. */
+static int admit(struct proxy *proxy, int fd, struct err *err)
 {
+	if (proxy->connections >= MAX_CONNECTIONS) {
+		err_set(err, ERR_LIMIT, "the proxy has %d connections open", MAX_CONNECTIONS);
+		return err_hint(err, "Open fewer at once.");
+	}
 	struct client *client = xmalloc(sizeof(*client));
 	*client = (struct client){ proxy, fd };
 	proxy->holders++;
-	struct err err;
-	if (++proxy->connections > MAX_CONNECTIONS) {
-		err_set(&err, ERR_LIMIT, "the proxy has %d connections open", MAX_CONNECTIONS);
-		err_hint(&err, "Open fewer at once.");
-	} else if (thread_start(run_client, client, &err) == 0) {
-		return;
-	}
-	answer(fd, "503 Too Many Connections", &err);
-	client_free(client);
+	proxy->connections++;
+	if (thread_start(run_client, client, err) == 0)
+		return 0;
+	proxy->holders--;
+	proxy->connections--;
+	free(client);
+	return -1;
 }
 
 static void *run_listener(void *argument)
@@ -185,10 +183,14 @@ static void *run_listener(void *argument)
 	struct proxy *proxy = argument;
 	while (wait_readable(proxy, proxy->listen_fd, NO_DEADLINE)) {
 		int fd = accept4(proxy->listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-		if (fd >= 0)
-			admit(proxy, fd);
-		else if (errno != EAGAIN) /* out of descriptors, the listener stays readable */
+		struct err err;
+		if (fd < 0 && errno != EAGAIN) {
+			/* Out of descriptors, the listener stays readable. */
 			fd_wait(proxy->stop_fd, POLLIN, clock_now_ms() + ACCEPT_RETRY_MS);
+		} else if (fd >= 0 && admit(proxy, fd, &err) < 0) {
+			answer(fd, "503 Too Many Connections", &err);
+			close(fd);
+		}
 	}
 	release(proxy);
 	return NULL;
