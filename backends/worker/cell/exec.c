@@ -72,6 +72,8 @@ static size_t pass_output(struct exec *exec, int index)
 		fd_drop(&exec->run.output_fds[index]);
 	if (got <= 0)
 		return 0;
+	if (index == 1)
+		limits_hear_stderr(exec->run.jail->limits, (struct span){ block, (size_t)got });
 	stream_send(exec->stream, index == 0 ? MSG_STDOUT : MSG_STDERR,
 		    (struct span){ block, (size_t)got }, &err);
 	return (size_t)got;

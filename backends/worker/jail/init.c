@@ -5,6 +5,7 @@
 #include "backends/worker/jail/landlock.h"
 #include "backends/worker/jail/reaper.h"
 #include "backends/worker/jail/seccomp.h"
+#include "backends/worker/limits/limits.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/sock.h"
@@ -166,6 +167,7 @@ int init_main(char **arguments)
 {
 	(void)arguments;
 	static struct init init;
+	limits_bind_jail();
 	prctl(PR_SET_DUMPABLE, 0);
 	fd_close_from(INIT_SOCKET_FD + 1);
 	restore_file_limit();
