@@ -69,6 +69,7 @@ int err_set(struct err *err, enum err_kind kind, const char *format, ...)
 	err->kind = kind;
 	err->sys_errno = 0;
 	err->config_key[0] = '\0';
+	err->issues_len = 0;
 	return err_hint(err, "%s", kinds[kind].hint);
 }
 
@@ -115,6 +116,27 @@ int err_wrap(struct err *err, const char *format, ...)
 	err->msg[shift - 2] = ':';
 	err->msg[shift - 1] = ' ';
 	return -1;
+}
+
+bool err_add_issue(struct err *err, const char *key, const char *message)
+{
+	size_t key_size = strlen(key) + 1, message_size = strlen(message) + 1;
+	if (key_size + message_size > sizeof(err->issues) - err->issues_len)
+		return false;
+	memcpy(err->issues + err->issues_len, key, key_size);
+	memcpy(err->issues + err->issues_len + key_size, message, message_size);
+	err->issues_len += key_size + message_size;
+	return true;
+}
+
+bool err_next_issue(const char **key, const char **message, size_t *position, const struct err *err)
+{
+	if (*position >= err->issues_len)
+		return false;
+	*key = err->issues + *position;
+	*message = *key + strlen(*key) + 1;
+	*position += strlen(*key) + strlen(*message) + 2;
+	return true;
 }
 
 const char *err_kind_name(enum err_kind kind)

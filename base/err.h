@@ -7,6 +7,8 @@
 
 #include "base/mem.h"
 
+#include <stdbool.h>
+
 /* The names are public API and the numbers cross the wire: append only. */
 enum err_kind {
 	ERR_INTERNAL,
@@ -41,6 +43,9 @@ struct err {
 	char msg[2048];
 	char hint[512];
 	char config_key[160];
+	/* Of a config with mistakes; see err_add_issue(). They do not cross a link. */
+	size_t issues_len;
+	char issues[8192];
 };
 
 /* Starts a new error, with the kind's general hint until err_hint() gives a better one. */
@@ -52,5 +57,11 @@ int err_hint(struct err *err, const char *format, ...) PRINTF_LIKE(2, 3);
 int err_key(struct err *err, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Prepends "<purpose>: ". */
 int err_wrap(struct err *err, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Lists one mistake of several, by its config key. Returns false once there is no room. */
+bool err_add_issue(struct err *err, const char *key, const char *message);
+/* Steps through the issues; *position starts at 0. Returns false after the last. */
+bool err_next_issue(const char **key, const char **message, size_t *position,
+		    const struct err *err);
 
 const char *err_kind_name(enum err_kind kind);

@@ -53,10 +53,16 @@ void json_set_name(json_t *object, const char *key, struct span bytes)
 
 json_t *json_from_err(int code, const struct err *err)
 {
-	return json_pack("{s:i,s:o,s:{s:s,s:o,s:o}}", "code", code, "message",
+	json_t *issues = err->issues_len ? json_array() : NULL;
+	const char *key, *message;
+	for (size_t position = 0; err_next_issue(&key, &message, &position, err);)
+		json_array_append_new(issues, json_pack("{s:o,s:o}", "path", json_text_or_null(key),
+							"message", json_text_or_null(message)));
+	return json_pack("{s:i,s:o,s:{s:s,s:o,s:o,s:o*}}", "code", code, "message",
 			 json_text_or_null(err->msg), "data", "kind", err_kind_name(err->kind),
 			 "hint", json_text_or_null(err->hint), "configKey",
-			 json_text_or_null(err->config_key[0] ? err->config_key : NULL));
+			 json_text_or_null(err->config_key[0] ? err->config_key : NULL), "issues",
+			 issues);
 }
 
 static int add_dumped(const char *bytes, size_t len, void *out)

@@ -14,18 +14,15 @@ static bool is_id(const char *id)
 	return len > 0 && len <= MAX_ID_LEN && !id[len] && *id != '-';
 }
 
-static int refuse_agent(const struct agent *agent, const char *problem, const char *hint,
-			struct err *err)
+static void refuse_agent(struct issues *issues, const struct agent *agent, const char *problem,
+			 const char *hint)
 {
 	AUTO_BUF struct buf key = { 0 };
 	text_escape(&key, span_of(agent->key));
-	err_set(err, ERR_CONFIG, "%s:%u: %s %s", agent->node->file, agent->node->line, key.data,
-		problem);
-	err_key(err, "%s", key.data);
-	return err_hint(err, "%s", hint);
+	issues_add(issues, agent->node->file, agent->node->line, key.data, problem, hint);
 }
 
-static int add_agents(struct roster *roster, const struct node *group, struct err *err)
+static void add_agents(struct roster *roster, struct issues *issues, const struct node *group)
 {
 	for (size_t i = 0; group && i < group->count; i++) {
 		const struct member *member = &group->members[i];
@@ -36,17 +33,15 @@ static int add_agents(struct roster *roster, const struct node *group, struct er
 					   xasprintf("agents.list[%zu]", i);
 		agent->node = member->value;
 		if (!is_id(agent->id))
-			return refuse_agent(agent, "has no valid id",
-					    "Give it an id of up to 64 letters, digits, _ and -.",
-					    err);
+			refuse_agent(issues, agent, "has no valid id",
+				     "Give it an id of up to 64 letters, digits, _ and -.");
 		const struct node *mark = node_get(agent->node, "default");
 		if (mark && mark->truth && roster->default_id)
-			return refuse_agent(agent, "is a second default agent",
-					    "Keep `default: true` on one agent only.", err);
-		if (mark && mark->truth)
+			refuse_agent(issues, agent, "is a second default agent",
+				     "Keep `default: true` on one agent only.");
+		else if (mark && mark->truth)
 			roster->default_id = xstrdup(agent->id);
 	}
-	return 0;
 }
 
 static int by_id(const void *a, const void *b)
@@ -62,24 +57,22 @@ const struct agent *roster_find(const struct roster *roster, const char *id)
 		       NULL;
 }
 
-int roster_read(struct roster *roster, const struct node *section, struct err *err)
+void roster_read(struct roster *roster, struct issues *issues, const struct node *section)
 {
 	bool explicit = node_get(section, "ownership");
-	if (add_agents(roster, node_get(section, "list"), err) < 0)
-		return -1;
+	add_agents(roster, issues, node_get(section, "list"));
 	const char *first_listed = roster->count && !explicit ? roster->agents[0].id : NULL;
-	if (add_agents(roster, node_get(section, "entries"), err) < 0)
-		return -1;
+	add_agents(roster, issues, node_get(section, "entries"));
 	if (roster->count > 1)
 		qsort(roster->agents, roster->count, sizeof(struct agent), by_id);
 	for (size_t i = 1; i < roster->count; i++)
-		if (by_id(&roster->agents[i - 1], &roster->agents[i]) == 0)
-			return refuse_agent(&roster->agents[i], "has the same id as another agent",
-					    "Rename one; ids ignore letter case.", err);
+		if (*roster->agents[i].id && by_id(&roster->agents[i - 1], &roster->agents[i]) == 0)
+			refuse_agent(issues, &roster->agents[i], "has the same id as another agent",
+				     "Rename one; ids ignore letter case.");
 	if (explicit && roster->default_id)
-		return refuse_agent(roster_find(roster, roster->default_id),
-				    "is the default agent, but agents.ownership is explicit",
-				    "Remove `default: true` or agents.ownership.", err);
+		refuse_agent(issues, roster_find(roster, roster->default_id),
+			     "is the default agent, but agents.ownership is explicit",
+			     "Remove `default: true` or agents.ownership.");
 
 	if (!roster->default_id && roster->count <= 1)
 		roster->default_id = xstrdup(roster->count ? roster->agents[0].id : "main");
@@ -88,7 +81,6 @@ int roster_read(struct roster *roster, const struct node *section, struct err *e
 		node_get_text(node_get(node_get(section, "defaults"), "systemAgent"), "agentId");
 	if (!roster->default_id && system_id)
 		roster->default_id = copy_folded(system_id);
-	return 0;
 }
 
 void roster_clear(struct roster *roster)

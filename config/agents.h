@@ -1,6 +1,7 @@
 /* The roster of agents, and which agent and session a call is for. */
 #pragma once
 
+#include "config/issues.h"
 #include "config/node.h"
 #include "config/settings.h"
 
@@ -19,7 +20,7 @@ struct roster {
 };
 
 /* `section` is the validated `agents`, or NULL. */
-int roster_read(struct roster *roster, const struct node *section, struct err *err);
+void roster_read(struct roster *roster, struct issues *issues, const struct node *section);
 void roster_clear(struct roster *roster);
 const struct agent *roster_find(const struct roster *roster, const char *id);
 

@@ -1,20 +1,20 @@
 #include "config/config.h"
 
 #include "base/fd.h"
-#include "base/text.h"
 #include "config/agents.h"
+#include "config/include.h"
 #include "config/keys.h"
+#include "config/variables.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
-
-#define MAX_FILE_BYTES (2 * MIB)
 
 struct config {
 	char *path;
 	struct document document;
 	const struct node *root;
 	struct roster roster;
+	struct strv included_files, warnings;
 };
 
 /* Leaves *path NULL if there is no file. */
@@ -39,66 +39,35 @@ static int find_file(char **path, const struct caller *caller, struct err *err)
 	return 0;
 }
 
-static bool is_yaml(const char *path, const char *text)
+static int read_files(struct config *config, struct issues *issues, const struct caller *caller,
+		      struct err *err)
 {
-	if (text_ends_with(path, ".yaml") || text_ends_with(path, ".yml"))
-		return true;
-	if (text_ends_with(path, ".json") || text_ends_with(path, ".json5"))
-		return false;
-	text += strspn(text, "\xef\xbb\xbf \t\r\n");
-	return *text != '{' && *text != '/';
-}
-
-static int parse(struct config *config, struct span text, struct err *err)
-{
-	if (text_starts_with(text.data, "\xff\xfe") || text_starts_with(text.data, "\xfe\xff") ||
-	    (text.len >= 2 && memchr(text.data, '\0', 2))) {
-		err_set(err, ERR_CONFIG, "%s is UTF-16 or binary", config->path);
-		return err_hint(err, "Save the file as UTF-8.");
+	struct source source = { .path = config->path };
+	AUTO_FD int fd = open(config->path, SOURCE_OPEN_FLAGS);
+	const struct node *root = source_read(&config->document, &source, fd, err);
+	if (!root) {
+		err_add_issue(err, "", err->msg);
+		return -1;
 	}
-	config->root = (is_yaml(config->path, text.data) ? yaml_read : json5_read)(
-		&config->document, text, config->path, err);
-	return config->root ? keys_validate(&root_key, config->root, err) : -1;
-}
-
-static int cannot_read(const char *path, const char *cause, struct err *err)
-{
-	err_set(err, ERR_CONFIG, "cannot read the config %s: %s", path, cause);
-	return err_hint(err, "Point --config or SANDBOX_CONFIG at a readable YAML or JSON5 file.");
-}
-
-static int read_file(struct config *config, struct err *err)
-{
-	struct stat status;
-	AUTO_FD int fd = open(config->path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-	if (fd < 0 || fstat(fd, &status) < 0)
-		return cannot_read(config->path, strerror(errno), err);
-	if (!S_ISREG(status.st_mode))
-		return cannot_read(config->path, "it is not a regular file", err);
-	size_t size = (size_t)status.st_size;
-	if (size > MAX_FILE_BYTES)
-		return cannot_read(config->path, "it is over the limit of 2 MiB", err);
-
-	/* Sized once and wiped with the document, as the text may hold a key. */
-	char *text = document_alloc(&config->document, size + 2);
-	ssize_t len = fd_read_full(fd, text, size + 1);
-	if (len < 0)
-		return cannot_read(config->path, strerror(errno), err);
-	if ((size_t)len != size) {
-		cannot_read(config->path, "it changed while it was read", err);
-		return err_hint(err, "Try again.");
-	}
-	return parse(config, (struct span){ text, size }, err);
+	root = include_expand(&config->document, &config->included_files, issues, &source, root,
+			      caller);
+	/* A missing part would make what is right look wrong. */
+	if (issues_report(issues, err) < 0)
+		return -1;
+	config->root = variables_expand(&config->document, &config->warnings, issues, root, caller);
+	keys_validate(issues, &root_key, config->root);
+	return 0;
 }
 
 struct config *config_load(const struct caller *caller, struct err *err)
 {
 	AUTO_CONFIG struct config *config = xcalloc(1, sizeof(*config));
+	AUTO_ISSUES struct issues issues = { 0 };
 	if (find_file(&config->path, caller, err) < 0 ||
-	    (config->path && read_file(config, err) < 0) ||
-	    roster_read(&config->roster, node_get(config->root, "agents"), err) < 0)
+	    (config->path && read_files(config, &issues, caller, err) < 0))
 		return NULL;
-	return mem_take(&config);
+	roster_read(&config->roster, &issues, node_get(config->root, "agents"));
+	return issues_report(&issues, err) < 0 ? NULL : mem_take(&config);
 }
 
 void config_free(struct config *config)
@@ -107,6 +76,8 @@ void config_free(struct config *config)
 		return;
 	roster_clear(&config->roster);
 	document_clear(&config->document);
+	strv_clear(&config->included_files);
+	strv_clear(&config->warnings);
 	free(config->path);
 	free(config);
 }
@@ -119,6 +90,16 @@ const char *config_path(const struct config *config)
 const struct node *config_root(const struct config *config)
 {
 	return config->root;
+}
+
+const struct strv *config_included_files(const struct config *config)
+{
+	return &config->included_files;
+}
+
+const struct strv *config_warnings(const struct config *config)
+{
+	return &config->warnings;
 }
 
 const struct roster *config_roster(const struct config *config)

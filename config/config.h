@@ -18,6 +18,8 @@ void config_free(struct config *config);
 const char *config_path(const struct config *config);
 /* The validated tree, or NULL if there is no file. */
 const struct node *config_root(const struct config *config);
+const struct strv *config_included_files(const struct config *config);
+const struct strv *config_warnings(const struct config *config);
 const struct roster *config_roster(const struct config *config);
 
 static inline void config_drop(struct config **config)

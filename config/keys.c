@@ -68,6 +68,42 @@ static const char *check_bind_root(const struct node *value)
 	return valid ? NULL : "an absolute path on the host, or one that starts with ~/";
 }
 
+static bool starts_with_word(const struct node *value, const char *word)
+{
+	const char *text = value->text.data + strspn(value->text.data, " \t\r\n");
+	size_t len = strlen(word);
+	return strncasecmp(text, word, len) == 0 &&
+	       (word[len - 1] == ':' || !text[len + strspn(text + len, " \t\r\n")]);
+}
+
+static const char *check_not_host(const struct node *value)
+{
+	return starts_with_word(value, "host") ? "a network other than \"host\", which would undo "
+						 "the sandbox: \"none\" or \"bridge\", say" :
+						 NULL;
+}
+
+static const char *check_namespace_join(const struct node *value, const struct node *block)
+{
+	const struct node *allowed = node_get(block, "dangerouslyAllowContainerNamespaceJoin");
+	if (!starts_with_word(value, "container:") || (allowed && allowed->truth))
+		return NULL;
+	return "no other container's network, unless dangerouslyAllowContainerNamespaceJoin is "
+	       "true beside it";
+}
+
+static const char *check_confined(const struct node *value)
+{
+	return starts_with_word(value, "unconfined") ? "a profile other than \"unconfined\"" : NULL;
+}
+
+static const char *check_docker_bind(const struct node *value)
+{
+	return value->text.data[strspn(value->text.data, " \t")] == '/' ?
+		       NULL :
+		       "source:target[:options], with an absolute source";
+}
+
 static const char *check_text_or_number(const struct node *value)
 {
 	return value->kind == NODE_STRING || value->kind == NODE_NUMBER ? NULL : "text or a number";
@@ -185,11 +221,11 @@ static const struct key docker_keys[] = {
 	ROW("containerPrefix", KEY_STRING),
 	ROW("workdir", KEY_STRING),
 	ROW("readOnlyRoot", KEY_BOOL),
-	ROW("network", KEY_STRING),
+	ROW("network", KEY_STRING, .check = check_not_host, .check_in_block = check_namespace_join),
 	ROW("tmpfs", KEY_LIST),
 	ROW("capDrop", KEY_LIST),
 	ROW("user", KEY_STRING),
-	ROW("env", KEY_MAP),
+	ROW("env", KEY_MAP, FIELD(struct settings, docker.env, KEY_VARIABLES), .max = 1024),
 	ROW("setupCommand", KEY_SCRIPT),
 	ROW("pidsLimit", KEY_INTEGER, .flags = KEY_POSITIVE),
 	ROW("cpus", KEY_NUMBER, .flags = KEY_POSITIVE),
@@ -197,11 +233,12 @@ static const struct key docker_keys[] = {
 	ROW("memorySwap", KEY_ANY, .check = check_text_or_number),
 	ROW("gpus", KEY_STRING),
 	ROW("ulimits", KEY_ANY, .flags = KEY_BY_NAME, .check = check_ulimit),
-	ROW("seccompProfile", KEY_STRING),
-	ROW("apparmorProfile", KEY_STRING),
+	ROW("seccompProfile", KEY_STRING, .check = check_confined),
+	ROW("apparmorProfile", KEY_STRING, .check = check_confined),
 	ROW("dns", KEY_LIST),
 	ROW("extraHosts", KEY_LIST),
-	ROW("binds", KEY_LIST, .flags = KEY_CONCAT),
+	ROW("binds", KEY_LIST, FIELD(struct settings, docker.binds, KEY_CONCAT),
+	    .check = check_docker_bind),
 	ROW("dangerouslyAllowReservedContainerTargets", KEY_BOOL),
 	ROW("dangerouslyAllowExternalBindSources", KEY_BOOL),
 	ROW("dangerouslyAllowContainerNamespaceJoin", KEY_BOOL),
@@ -217,7 +254,7 @@ static const struct key browser_keys[] = {
 	ROW("autoStartTimeoutMs", KEY_INTEGER, .flags = KEY_POSITIVE),
 	ROW("image", KEY_STRING),
 	ROW("containerPrefix", KEY_STRING),
-	ROW("network", KEY_STRING),
+	ROW("network", KEY_STRING, .check = check_not_host),
 	ROW("cdpPort", KEY_INTEGER, .flags = KEY_POSITIVE),
 	ROW("vncPort", KEY_INTEGER, .flags = KEY_POSITIVE),
 	ROW("noVncPort", KEY_INTEGER, .flags = KEY_POSITIVE),
@@ -368,7 +405,13 @@ static const struct key secrets_keys[] = {
 	{ 0 },
 };
 
+static const struct key env_keys[] = {
+	ROW("vars", KEY_MAP),
+	{ 0 },
+};
+
 static const struct key top_keys[] = {
+	ROW("env", KEY_SECTION, .flags = KEY_OPEN, .children = env_keys),
 	ROW("agents", KEY_SECTION, .children = agents_keys),
 	ROW("session", KEY_SECTION, .flags = KEY_OPEN, .children = session_keys),
 	ROW("secrets", KEY_SECTION, .flags = KEY_OPEN, .children = secrets_keys),

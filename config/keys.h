@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "config/issues.h"
 #include "config/node.h"
 
 #include <stdint.h>
@@ -32,7 +33,7 @@ enum key_type {
 
 enum key_flag {
 	KEY_STORED = 1 << 0, /* has a field; set by FIELD() */
-	KEY_UNUSED = 1 << 1, /* OpenClaw's: checked, with all below it, but without effect here */
+	KEY_UNUSED = 1 << 1, /* OpenClaw's: it and its unstored children have no effect here */
 	KEY_OPEN = 1 << 2,   /* a section that also holds other programs' keys */
 	KEY_REQUIRED = 1 << 3,
 	KEY_CONCAT = 1 << 4,	/* an agent's list is added to the defaults' */
@@ -53,8 +54,11 @@ struct key {
 	const char *const *choices; /* ends with NULL */
 	uint64_t max;		    /* of a number, or of a list's length; 0 for none */
 	const struct key *children;
+	const char *help; /* for the reference and the schema; may be NULL */
 	/* For text, paths, a list's items and KEY_ANY: what the value must be instead, or NULL. */
 	const char *(*check)(const struct node *value);
+	/* The same for text that the keys beside it have a say in. */
+	const char *(*check_in_block)(const struct node *value, const struct node *block);
 };
 
 #define FIELD(type, member, more_flags) \
@@ -74,5 +78,5 @@ const struct key *key_find(const struct key *table, const char *name);
 int key_choice(const struct key *key, const char *text);
 bool key_parse_size(uint64_t *bytes, const struct node *value);
 
-/* Checks a tree against its key, and reports the problem that comes first in the file. */
-int keys_validate(const struct key *key, const struct node *value, struct err *err);
+/* Checks a tree against its key, and adds every mistake. */
+void keys_validate(struct issues *issues, const struct key *key, const struct node *value);

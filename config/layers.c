@@ -1,6 +1,8 @@
 #include "config/layers.h"
 
+#include "base/path.h"
 #include "base/text.h"
+#include "config/variables.h"
 
 #include <ctype.h>
 
@@ -60,15 +62,17 @@ static int store_provider(struct secret_source *out, const char *name, const str
 			    &own, err);
 }
 
-/* The NAME of a whole "$NAME" or "${NAME}", or NULL. */
-static char *shorthand_variable(const char *text)
+/* A variable that only env.vars gives is text in the config, like any inline secret. */
+static void take_from_config_env(struct secret_source *ref, const struct layers *layers)
 {
-	if (text[strspn(text, " \t\r\n")] != '$')
-		return NULL;
-	AUTO_FREE char *word = copy_trimmed(text);
-	bool braced = word[1] == '{' && text_ends_with(word, "}");
-	AUTO_FREE char *name = braced ? xmemdup(word + 2, strlen(word) - 3) : xstrdup(word + 1);
-	return secret_is_variable_name(name) ? mem_take(&name) : NULL;
+	const struct secret_provider *provider = &ref->provider;
+	const char *text = variables_configured(layers->env, ref->id);
+	if (ref->kind != SECRET_ENV || !text || caller_getenv(layers->caller, ref->id) ||
+	    provider->undefined ||
+	    (provider->has_allowlist && !strv_has(&provider->allowlist, ref->id)))
+		return;
+	secret_source_clear(ref);
+	*ref = (struct secret_source){ .kind = SECRET_INLINE, .text = xstrdup(text) };
 }
 
 static int store_secret(struct secret_source *out, const struct node *value,
@@ -77,13 +81,16 @@ static int store_secret(struct secret_source *out, const struct node *value,
 	if (value->kind == NODE_OBJECT) {
 		out->kind = secret_kind_named(node_get_text(value, "source"));
 		out->id = xstrdup(node_get_text(value, "id"));
-		return store_provider(out, node_get_text(value, "provider"), layers, err);
+	} else if ((out->id = variables_secret_shorthand(value))) {
+		out->kind = SECRET_ENV;
+	} else {
+		out->kind = SECRET_INLINE;
+		out->text = xstrdup(value->text.data);
+		return 0;
 	}
-	out->id = shorthand_variable(value->text.data);
-	out->kind = out->id ? SECRET_ENV : SECRET_INLINE;
-	if (out->id)
-		return store_provider(out, NULL, layers, err);
-	out->text = xstrdup(value->text.data);
+	if (store_provider(out, node_get_text(value, "provider"), layers, err) < 0)
+		return -1;
+	take_from_config_env(out, layers);
 	return 0;
 }
 
@@ -91,7 +98,9 @@ static int store_path(char **out, const struct node *value, const struct layers 
 		      struct err *err)
 {
 	AUTO_FREE char *path = copy_trimmed(value->text.data);
-	*out = caller_path(layers->caller, path, layers->base, err);
+	AUTO_FREE char *folder =
+		value->file && *value->file == '/' ? path_parent(value->file) : NULL;
+	*out = caller_path(layers->caller, path, folder ? folder : layers->base, err);
 	return *out ? 0 : -1;
 }
 
@@ -178,6 +187,15 @@ static char *dotted(const char *parent, const char *name)
 	return buf_take(&out);
 }
 
+/* The settings' own copy of a file's name, as they outlive the config. */
+static const char *kept_name(const struct settings *settings, const char *file)
+{
+	for (size_t i = 0; i < settings->included_files.count; i++)
+		if (text_equal(settings->included_files.items[i], file))
+			return settings->included_files.items[i];
+	return settings->config_path;
+}
+
 static void record_origin(const struct layers *layers, const struct key *key, const char *name,
 			  const struct layer *winner)
 {
@@ -187,7 +205,7 @@ static void record_origin(const struct layers *layers, const struct key *key, co
 	origin->key = dotted((winner ? winner : layers->items)->key, name);
 	origin->kind = winner ? winner->kind : ORIGIN_DEFAULT;
 	if (origin->kind == ORIGIN_FILE) {
-		origin->file = settings->config_path;
+		origin->file = kept_name(settings, layer_member(winner, key)->file);
 		origin->line = layer_member(winner, key)->line;
 	}
 }
@@ -222,7 +240,7 @@ static int store_section(void *target, const struct key *table, const char *pare
 			 const struct layers *layers, struct err *err)
 {
 	for (const struct key *key = table; key->name; key++) {
-		bool section = key->type == KEY_SECTION && !(key->flags & KEY_UNUSED);
+		bool section = key->type == KEY_SECTION;
 		if (!section && !(key->flags & KEY_STORED))
 			continue;
 		AUTO_FREE char *name = dotted(parent, key->name);
@@ -246,6 +264,29 @@ int layers_store(void *target, const struct key *table, const struct layers *lay
 		 struct err *err)
 {
 	return store_section(target, table, NULL, layers, err);
+}
+
+static void list_unused(struct strv *unused, const struct key *table, const struct layer *layer,
+			unsigned inherited_flags)
+{
+	for (const struct key *key = table; key->name; key++) {
+		const struct node *value = node_get(layer->node, key->name);
+		if (!value)
+			continue;
+		unsigned flags = inherited_flags | key->flags;
+		AUTO_FREE char *name = dotted(layer->key, key->name);
+		struct layer inner = { value, name, layer->kind, layer->ignored };
+		if (key->type == KEY_SECTION)
+			list_unused(unused, key->children, &inner, flags);
+		else if ((flags & layer->ignored) ||
+			 (flags & (KEY_UNUSED | KEY_STORED)) == KEY_UNUSED)
+			strv_add(unused, name);
+	}
+}
+
+void layer_list_unused(struct strv *unused, const struct key *table, const struct layer *layer)
+{
+	list_unused(unused, table, layer, 0);
 }
 
 void layers_clear_target(void *target, const struct key *table)

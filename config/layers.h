@@ -16,6 +16,7 @@ struct layer {
 struct layers {
 	struct layer items[MAX_LAYERS]; /* later ones win; defaults are said to be in the first */
 	const struct node *secrets;	/* the config's section, for the providers of refs */
+	const struct node *env; /* the config's section, for what the caller's environment lacks */
 	const struct caller *caller;
 	const char *base;	   /* where relative paths start */
 	const char *name_prefix;   /* for the origins' names; may be NULL */
@@ -26,6 +27,9 @@ struct layers {
 int layers_store(void *target, const struct key *table, const struct layers *layers,
 		 struct err *err);
 void layers_clear_target(void *target, const struct key *table);
+
+/* Adds the full name of each key that the layer sets, but that has no effect. */
+void layer_list_unused(struct strv *unused, const struct key *table, const struct layer *layer);
 
 /* A copy without surrounding white space, and one in lower case as well. */
 char *copy_trimmed(const char *text);

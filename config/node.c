@@ -1,5 +1,9 @@
 #include "config/node.h"
 
+#include "base/text.h"
+
+#define MAX_SHOWN_NAME 80
+
 struct block {
 	struct block *next;
 	size_t size;
@@ -45,8 +49,14 @@ void node_set_text(struct document *document, struct node *node, struct span tex
 
 void members_add(struct members *members, const char *key, unsigned line, const struct node *value)
 {
-	struct member member = { key, value, line, (unsigned)members->count };
-	*ARRAY_PUSH(members->items, members->count) = member;
+	members_add_copy(members, &(struct member){ .key = key, .value = value, .line = line });
+}
+
+void members_add_copy(struct members *members, const struct member *member)
+{
+	struct member *copy = ARRAY_PUSH(members->items, members->count);
+	*copy = *member;
+	copy->rank = (unsigned)members->count;
 }
 
 void members_clear(struct members *members)
@@ -68,23 +78,53 @@ static int by_key_and_rank(const void *a, const void *b)
 	return ((const struct member *)a)->rank < ((const struct member *)b)->rank ? -1 : 1;
 }
 
+void members_sort(struct members *members)
+{
+	if (members->count > 1)
+		qsort(members->items, members->count, sizeof(struct member), by_key_and_rank);
+}
+
 const struct member *node_set_members(struct document *document, struct node *node,
 				      struct members *members)
 {
 	bool keyed = node->kind == NODE_OBJECT;
-	if (keyed && members->count > 1)
-		qsort(members->items, members->count, sizeof(struct member), by_key_and_rank);
+	if (keyed)
+		members_sort(members);
 	struct member *kept = document_alloc(document, members->count * sizeof(*kept));
 	const struct member *repeated = NULL;
 	size_t count = 0;
 	for (size_t i = 0; i < members->count; i++) {
 		if (keyed && count > 0 && by_key(&kept[count - 1], &members->items[i]) == 0)
 			repeated = &kept[--count];
+		if (!members->items[i].file)
+			members->items[i].file = node->file;
 		kept[count++] = members->items[i];
 	}
 	node->members = kept;
 	node->count = count;
 	return repeated;
+}
+
+const struct node *node_with_members(struct document *document, const struct node *node,
+				     struct members *members)
+{
+	struct node *copy = node_new(document, node->kind, node->file, node->line);
+	node_set_members(document, copy, members);
+	return copy;
+}
+
+size_t node_enter_key(struct buf *key, const struct node *container, size_t index)
+{
+	size_t len = key->len;
+	const char *name = container->members[index].key;
+	if (!name) {
+		buf_printf(key, "[%zu]", index);
+		return len;
+	}
+	if (len > 0)
+		buf_add_char(key, '.');
+	text_escape(key, (struct span){ name, strnlen(name, MAX_SHOWN_NAME) });
+	return len;
 }
 
 const struct member *node_member(const struct node *object, const char *key)

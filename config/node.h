@@ -14,7 +14,8 @@ struct member {
 	const char *key; /* NULL in an array */
 	const struct node *value;
 	unsigned line;
-	unsigned rank; /* among equal keys, the highest wins */
+	unsigned rank;	  /* among equal keys, the highest wins */
+	const char *file; /* where the key is written */
 };
 
 struct node {
@@ -25,6 +26,8 @@ struct node {
 	double number;
 	/* A string's bytes, or the spelling of a YAML number or boolean. A NUL follows. */
 	struct span text;
+	bool substituted;	    /* the text had variables put in */
+	const char *unset_variable; /* the first that had no value, or NULL */
 	/* An array's items, or an object's members sorted by key. */
 	const struct member *members;
 	size_t count;
@@ -53,10 +56,19 @@ struct members {
 };
 
 void members_add(struct members *members, const char *key, unsigned line, const struct node *value);
+void members_add_copy(struct members *members, const struct member *member);
+/* By key, and equal keys in the order in which they were added. */
+void members_sort(struct members *members);
 void members_clear(struct members *members);
 /* Gives a node its members. Of equal keys the last added wins; one such is returned, or NULL. */
 const struct member *node_set_members(struct document *document, struct node *node,
 				      struct members *members);
+
+/* A copy of an array or object with other members. */
+const struct node *node_with_members(struct document *document, const struct node *node,
+				     struct members *members);
+/* Adds a member's name or index to a dotted key, escaped, and returns the length to go back to. */
+size_t node_enter_key(struct buf *key, const struct node *container, size_t index);
 
 /* These take any node, or NULL, and give NULL if there is no such thing. */
 const struct member *node_member(const struct node *object, const char *key);

@@ -9,6 +9,28 @@
 
 static const char without_file[] = "{mode: 'all', workspaceAccess: 'rw', backend: 'local'}";
 
+static void apply_docker_env(struct settings *settings)
+{
+	struct strv *env = &settings->isolation.env;
+	/* Only the names that isolation.env gave are searched; docker.env has none twice. */
+	size_t own_count = env->count;
+	for (size_t i = 0; i < settings->docker.env.count; i++) {
+		const char *entry = settings->docker.env.items[i];
+		AUTO_FREE char *name = xmemdup(entry, strcspn(entry, "="));
+		if (!strv_getenv(&(struct strv){ env->items, own_count }, name))
+			strv_add(env, entry);
+	}
+}
+
+static struct settings *settings_new(const struct config *config)
+{
+	struct settings *settings = xcalloc(1, sizeof(*settings));
+	settings->config_path = xstrdup(config_path(config));
+	strv_extend(&settings->included_files, config_included_files(config));
+	strv_extend(&settings->warnings, config_warnings(config));
+	return settings;
+}
+
 /* `layers` holds agents.defaults and the agent's entry; this goes on to their `sandbox` blocks. */
 static int store_sandbox(struct settings *settings, struct layers layers, struct err *err)
 {
@@ -31,7 +53,12 @@ static int store_sandbox(struct settings *settings, struct layers layers, struct
 	const char *scope = node_get_text(agent->node, "scope");
 	if (text_equal(scope ? scope : node_get_text(defaults->node, "scope"), "shared"))
 		agent->ignored = KEY_SHARED;
-	return layers_store(settings, sandbox_keys, &layers, err);
+	if (layers_store(settings, sandbox_keys, &layers, err) < 0)
+		return -1;
+	layer_list_unused(&settings->unused_keys, sandbox_keys, defaults);
+	layer_list_unused(&settings->unused_keys, sandbox_keys, agent);
+	apply_docker_env(settings);
+	return 0;
 }
 
 static int store_all(struct settings *settings, const struct config *config,
@@ -43,6 +70,7 @@ static int store_all(struct settings *settings, const struct config *config,
 	struct layers layers = {
 		.items = { { node_get(root, "session"), "session", ORIGIN_FILE, 0 } },
 		.secrets = node_get(root, "secrets"),
+		.env = node_get(root, "env"),
 		.caller = caller,
 		.base = base,
 		.name_prefix = "session",
@@ -66,8 +94,7 @@ static int store_all(struct settings *settings, const struct config *config,
 struct settings *settings_resolve(const struct config *config, const struct caller *caller,
 				  const char *agent, const char *session, struct err *err)
 {
-	AUTO_SETTINGS struct settings *settings = xcalloc(1, sizeof(*settings));
-	settings->config_path = xstrdup(config_path(config));
+	AUTO_SETTINGS struct settings *settings = settings_new(config);
 	if (store_all(settings, config, caller, agent, session, err) < 0 ||
 	    workspace_settle(settings, config, caller, err) < 0)
 		return NULL;
@@ -86,14 +113,14 @@ struct settings *settings_resolve(const struct config *config, const struct call
 struct settings *settings_defaults(const struct config *config, const struct caller *caller,
 				   struct err *err)
 {
-	AUTO_SETTINGS struct settings *settings = xcalloc(1, sizeof(*settings));
+	AUTO_SETTINGS struct settings *settings = settings_new(config);
 	const struct node *root = config_root(config);
-	settings->config_path = xstrdup(config_path(config));
 	AUTO_FREE char *base = settings->config_path ? path_parent(settings->config_path) : NULL;
 	struct layers layers = {
 		.items = { { .node = node_get(node_get(root, "agents"), "defaults") },
 			   { .key = "" } },
 		.secrets = node_get(root, "secrets"),
+		.env = node_get(root, "env"),
 		.caller = caller,
 		.base = base,
 		.recorder = settings,
@@ -113,6 +140,9 @@ void settings_free(struct settings *settings)
 		free(settings->origins[i].key);
 	}
 	free(settings->origins);
+	strv_clear(&settings->included_files);
+	strv_clear(&settings->warnings);
+	strv_clear(&settings->unused_keys);
 	free(settings->config_path);
 	free(settings->agent_id);
 	free(settings->session_key);
@@ -136,6 +166,20 @@ int settings_blame(const struct settings *settings, const char *name, struct err
 	return origin ? err_key(err, "%s", origin->key) : err_key(err, SANDBOX_KEY ".%s", name);
 }
 
+static int check_docker_binds(const struct settings *settings, struct err *err)
+{
+	bool passed_over =
+		text_equal(settings->backend, "ssh") || text_equal(settings->backend, "local");
+	if (!settings->sandboxed || !passed_over || settings->docker.binds.count == 0)
+		return 0;
+	const struct origin *origin = settings_origin(settings, "docker.binds");
+	err_set(err, ERR_CONFIG, "%s:%u: %s does not apply to the %s backend", origin->file,
+		origin->line, origin->key, settings->backend);
+	err_hint(err, "Move the binds to isolation.binds, whose sources are paths on the sandbox's "
+		      "host.");
+	return settings_blame(settings, "docker.binds", err);
+}
+
 int settings_check_call(const struct settings *settings, struct err *err)
 {
 	if (!settings->mode_is_set) {
@@ -151,5 +195,5 @@ int settings_check_call(const struct settings *settings, struct err *err)
 		err_hint(err, "Pass --session KEY; `--session main` runs without a sandbox.");
 		return settings_blame(settings, "mode", err);
 	}
-	return 0;
+	return check_docker_binds(settings, err);
 }

@@ -49,6 +49,12 @@ struct isolation_settings {
 	double cpus;
 };
 
+/* What counts of OpenClaw's `docker` block. */
+struct docker_settings {
+	struct strv env; /* also in isolation.env, less the names that that sets itself */
+	struct strv binds;
+};
+
 enum origin_kind {
 	ORIGIN_DEFAULT, /* built in */
 	ORIGIN_FILE,
@@ -89,10 +95,14 @@ struct settings {
 	struct ssh_settings ssh;
 	struct sync_settings sync;
 	struct isolation_settings isolation;
+	struct docker_settings docker;
 	bool git_writable;
 
 	/* Why the workspace may not be used, or NULL; see settings_check_workspace(). */
 	const char *workspace_objection;
+	struct strv included_files; /* absolute; as private as the config itself */
+	struct strv warnings;	    /* about the config, each a line with its file and key */
+	struct strv unused_keys;    /* full dotted keys under `sandbox`, set but without effect */
 	struct origin *origins;
 	size_t origin_count;
 };
@@ -114,7 +124,10 @@ const struct origin *settings_origin(const struct settings *settings, const char
 /* Sets an error's config key to the one that decided `name`. Returns -1. */
 int settings_blame(const struct settings *settings, const char *name, struct err *err);
 
-/* The rules for tool calls: the mode is set, and under non-main the call names its session. */
+/*
+ * The rules for tool calls: the mode is set, under non-main the call names its session, and there
+ * are no docker.binds that the backend would pass over.
+ */
 int settings_check_call(const struct settings *settings, struct err *err);
 /* Refuses a workspace that is / or a home directory, unless the config asks for it. */
 int settings_check_workspace(const struct settings *settings, struct err *err);

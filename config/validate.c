@@ -9,54 +9,36 @@
 
 /* Past this, a double no longer holds every whole number. */
 #define MAX_EXACT 9007199254740992.0
-#define MAX_SHOWN_NAME 80
 /* Of a script or a variable; the kernel passes a program no string of twice that. */
 #define MAX_ARGUMENT_BYTES (64 * KIB)
 
 struct validator {
 	struct buf path; /* the dotted key being checked */
-	bool failed;
-	unsigned failed_line;
-	struct err *err;
+	struct issues *issues;
 };
 
-/* Returns true if this is the earliest problem so far, and so the one that err now holds. */
-static bool PRINTF_LIKE(4, 5)
-	report(struct validator *v, const char *file, unsigned line, const char *format, ...)
+#define CHANGE_IT "Change the value, or remove the key."
+
+static void PRINTF_LIKE(5, 6) report(struct validator *v, const char *file, unsigned line,
+				     const char *hint, const char *format, ...)
 {
-	if (v->failed && v->failed_line <= line)
-		return false;
-	v->failed = true;
-	v->failed_line = line;
 	va_list args;
 	va_start(args, format);
 	AUTO_FREE char *problem = xvasprintf(format, args);
 	va_end(args);
-	err_set(v->err, ERR_CONFIG, "%s:%u: %s %s", file, line,
-		v->path.len ? v->path.data : "the config", problem);
-	err_key(v->err, "%s", buf_str(&v->path));
-	return true;
+	issues_add(v->issues, file, line, buf_str(&v->path), problem, hint);
 }
 
+/* Takes NULL for a value that is as it should be. */
 static void expect(struct validator *v, const struct node *value, const char *wanted)
 {
-	if (report(v, value->file, value->line, "must be %s", wanted))
-		err_hint(v->err, "Change the value, or remove the key.");
-}
-
-/* Adds the container's member to the path, and returns the length to go back to. */
-static size_t enter(struct validator *v, const struct node *container, size_t index)
-{
-	size_t len = v->path.len;
-	const char *name = container->members[index].key;
-	if (!name) {
-		buf_printf(&v->path, "[%zu]", index);
-		return len;
-	}
-	if (len > 0)
-		buf_add_char(&v->path, '.');
-	text_escape(&v->path, (struct span){ name, strnlen(name, MAX_SHOWN_NAME) });
-	return len;
+	if (wanted && value->unset_variable)
+		report(v, value->file, value->line,
+		       "Set the variable, in the environment or under env.vars.",
+		       "must be %s, but ${%.128s} is unset or empty", wanted,
+		       value->unset_variable);
+	else if (wanted)
+		report(v, value->file, value->line, CHANGE_IT, "must be %s", wanted);
 }
 
 static const char *nearest_name(size_t *distance, const struct key *table, const char *name)
@@ -72,22 +54,22 @@ static const char *nearest_name(size_t *distance, const struct key *table, const
 	return nearest;
 }
 
-static void check_unknown(struct validator *v, const struct key *section, const char *file,
+static void check_unknown(struct validator *v, const struct key *section,
 			  const struct member *member)
 {
 	size_t distance;
-	const char *name = member->key, *nearest = nearest_name(&distance, section->children, name);
+	AUTO_FREE char *name = xmemdup(member->key, strcspn(member->key, "."));
+	const char *nearest = nearest_name(&distance, section->children, name);
 	/* Among other programs' keys, only a near miss of ours is a mistake: "sandbx", say. */
 	size_t len = strlen(nearest), slack = len < 5 ? 0 : len < 7 || *name != *nearest ? 1 : 2;
 	if ((section->flags & KEY_OPEN) && distance > slack)
 		return;
-	if (!report(v, file, member->line, "is an unknown key; the nearest valid one is '%s'",
-		    nearest))
-		return;
-	if (strchr(name, '.'))
-		err_hint(v->err, "Write each part of a dotted name as a nested key.");
-	else
-		err_hint(v->err, "Rename it to '%s' if that was meant, or remove it.", nearest);
+	AUTO_FREE char *hint =
+		strchr(member->key, '.') ?
+			xstrdup("Write each part of a dotted name as a nested key.") :
+			xasprintf("Rename it to '%s' if that was meant, or remove it.", nearest);
+	report(v, member->file, member->line, hint,
+	       "is an unknown key; the nearest valid one is '%s'", nearest);
 }
 
 static void check_key(struct validator *v, const struct key *key, const struct node *value);
@@ -105,21 +87,26 @@ static void check_section(struct validator *v, const struct key *section, const 
 {
 	if (!check_object(v, value))
 		return;
+	size_t issues_before = v->issues->total;
 	for (size_t i = 0; i < value->count; i++) {
 		const struct member *member = &value->members[i];
 		const struct key *key = key_find(section->children, member->key);
-		size_t len = enter(v, value, i);
+		size_t len = node_enter_key(&v->path, value, i);
 		if (key)
 			check_key(v, key, member->value);
 		else
-			check_unknown(v, section, value->file, member);
+			check_unknown(v, section, member);
+		if (key && key->check_in_block && member->value->text.data)
+			expect(v, member->value, key->check_in_block(member->value, value));
 		buf_truncate(&v->path, len);
 	}
 	/* A misspelt key says more than the required one that it leaves missing. */
-	for (const struct key *key = section->children; key->name && !v->failed; key++)
-		if ((key->flags & KEY_REQUIRED) && !node_get(value, key->name) &&
-		    report(v, value->file, value->line, "lacks the key '%s'", key->name))
-			err_hint(v->err, "Add '%s' to it.", key->name);
+	if (v->issues->total > issues_before)
+		return;
+	for (const struct key *key = section->children; key->name; key++)
+		if ((key->flags & KEY_REQUIRED) && !node_get(value, key->name))
+			report(v, value->file, value->line, "Add that key to it.",
+			       "lacks the key '%s'", key->name);
 }
 
 static void check_variant(struct validator *v, const struct key *key, const struct node *value)
@@ -160,17 +147,6 @@ static bool is_blank(const char *text)
 	return !text[strspn(text, " \t\r\n")];
 }
 
-static bool holds_placeholder(const char *text)
-{
-	while ((text = strstr(text, "${"))) {
-		text += 2;
-		size_t len = strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
-		if (len > 0 && text[len] == '}' && !isdigit((unsigned char)*text))
-			return true;
-	}
-	return false;
-}
-
 static bool check_line(struct validator *v, const struct key *key, const struct node *value)
 {
 	if (!check_text(v, value))
@@ -183,15 +159,12 @@ static bool check_line(struct validator *v, const struct key *key, const struct 
 		wanted = "text that is not empty";
 	else if (value->text.len >= PATH_MAX || !is_blank(text + strcspn(text, "\r\n")))
 		wanted = "one line of under 4096 bytes";
-	else if (holds_placeholder(text))
-		wanted = "written out, as ${VAR} is not substituted";
 	else if (key->type == KEY_PATH && text[0] == '~' && text[1] && text[1] != '/')
 		wanted = "written out, as ~user is not expanded";
 	else if (key->type == KEY_REMOTE_PATH && !strchr("/\\", *text) &&
 		 !text_starts_with(text, "~/"))
 		wanted = "an absolute path on the host, or one that starts with ~/";
-	if (wanted)
-		expect(v, value, wanted);
+	expect(v, value, wanted);
 	return !wanted;
 }
 
@@ -250,7 +223,7 @@ static void check_script(struct validator *v, const struct node *value)
 	}
 	size_t size = value->text.data && check_text(v, value) ? value->text.len : 0;
 	for (size_t i = 0; i < value->count; i++) {
-		size_t len = enter(v, value, i);
+		size_t len = node_enter_key(&v->path, value, i);
 		check_text(v, value->members[i].value);
 		size += value->members[i].value->text.len + 1;
 		buf_truncate(&v->path, len);
@@ -265,15 +238,12 @@ static void check_variable(struct validator *v, const struct member *member)
 	const char *name = member->key, *end = name;
 	while (isalnum((unsigned char)*end) || *end == '_')
 		end++;
-	if (*end || isdigit((unsigned char)*name)) {
-		if (report(v, value->file, member->line, "is not a variable's name"))
-			err_hint(v->err,
-				 "Use letters, digits and _, and do not start with a digit.");
-	} else if (strlen(name) + value->text.len > MAX_ARGUMENT_BYTES) {
+	if (*end || isdigit((unsigned char)*name))
+		report(v, member->file, member->line,
+		       "Use letters, digits and _, and do not start with a digit.",
+		       "is not a variable's name");
+	else if (strlen(name) + value->text.len > MAX_ARGUMENT_BYTES)
 		expect(v, value, "at most 64 KiB");
-	} else if (value->text.data && holds_placeholder(value->text.data)) {
-		expect(v, value, "written out, as ${VAR} is not substituted");
-	}
 }
 
 static void check_texts(struct validator *v, const struct key *key, const struct node *value)
@@ -285,12 +255,14 @@ static void check_texts(struct validator *v, const struct key *key, const struct
 		return;
 	}
 	if (key->max && value->count > key->max)
-		report(v, value->file, value->line, "has more than %zu items", (size_t)key->max);
+		report(v, value->file, value->line, "Shorten the list.", "has more than %zu items",
+		       (size_t)key->max);
 	for (size_t i = 0; i < value->count; i++) {
 		const struct member *member = &value->members[i];
-		size_t len = enter(v, value, i);
+		size_t len = node_enter_key(&v->path, value, i);
 		if (member->key && (!*member->key || strchr(member->key, '=')))
-			report(v, value->file, member->line, "needs a name, without '='");
+			report(v, value->file, member->line, "Rename or remove it.",
+			       "needs a name, without '='");
 		else if (member->key && (key->flags & KEY_VARIABLES))
 			check_variable(v, member);
 		const char *wanted = check_text(v, member->value) && key->check ?
@@ -352,9 +324,8 @@ static void check_value(struct validator *v, const struct key *key, const struct
 	case KEY_ANY:
 		break;
 	}
-	const char *wanted = key->check ? key->check(value) : NULL;
-	if (wanted)
-		expect(v, value, wanted);
+	if (key->check)
+		expect(v, value, key->check(value));
 }
 
 static void check_key(struct validator *v, const struct key *key, const struct node *value)
@@ -370,32 +341,15 @@ static void check_key(struct validator *v, const struct key *key, const struct n
 		return;
 	}
 	for (size_t i = 0; i < value->count; i++) {
-		size_t len = enter(v, value, i);
+		size_t len = node_enter_key(&v->path, value, i);
 		check_value(v, key, value->members[i].value);
 		buf_truncate(&v->path, len);
 	}
 }
 
-/* An include can set anything, so a file with one cannot be understood without it. */
-static void refuse_includes(struct validator *v, const struct node *value)
+void keys_validate(struct issues *issues, const struct key *key, const struct node *value)
 {
-	for (size_t i = 0; i < value->count; i++) {
-		const struct member *member = &value->members[i];
-		size_t len = enter(v, value, i);
-		if (text_equal(member->key, "$include") &&
-		    report(v, value->file, member->line, "is not supported"))
-			err_hint(v->err, "Put the included keys in this file.");
-		refuse_includes(v, member->value);
-		buf_truncate(&v->path, len);
-	}
-}
-
-int keys_validate(const struct key *key, const struct node *value, struct err *err)
-{
-	struct validator v = { .err = err };
-	refuse_includes(&v, value);
-	if (!v.failed)
-		check_key(&v, key, value);
+	struct validator v = { .issues = issues };
+	check_key(&v, key, value);
 	buf_clear(&v.path);
-	return v.failed ? -1 : 0;
 }

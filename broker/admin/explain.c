@@ -130,6 +130,8 @@ int admin_explain(struct call *call, struct err *err)
 	if (call_resolve(call, err) < 0 || admin_explain_path(call, err) < 0)
 		return -1;
 	const struct settings *settings = call->settings;
+	for (size_t i = 0; i < settings->warnings.count; i++)
+		call_notice(call, "%s", settings->warnings.items[i]);
 	json_t *sandbox = json_object();
 	set_text(call->result, "agentId", settings->agent_id);
 	set_text(call->result, "sessionKey", settings->session_as_named);

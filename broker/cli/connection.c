@@ -87,6 +87,13 @@ json_t *connection_result(const json_t *answer, struct err *err)
 		err_hint(err, "%s", hint);
 	if (key)
 		err_key(err, "%s", key);
+	const json_t *issues = json_object_get(data, "issues");
+	for (size_t i = 0; i < json_array_size(issues); i++) {
+		const char *path, *message;
+		if (json_unpack(json_array_get(issues, i), "{s:s,s:s}", "path", &path, "message",
+				&message) == 0)
+			err_add_issue(err, path, message);
+	}
 	return NULL;
 }
 

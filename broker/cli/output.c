@@ -79,7 +79,8 @@ void output_json_error(const struct err *failure)
 	json_t *error = json_pack("{s:s,s:O}", "type", "cli_error", "message",
 				  json_object_get(rpc_error, "message"));
 	json_object_update(error, json_object_get(rpc_error, "data"));
-	json_auto_t *report = json_pack("{s:b,s:o}", "ok", false, "error", error);
+	json_auto_t *report = json_pack("{s:b,s:o,s:O*}", "ok", false, "error", error, "issues",
+					json_object_get(error, "issues"));
 	struct err unprinted;
 	if (output_json(report, &unprinted) < 0)
 		output_error(failure);
@@ -89,6 +90,19 @@ void output_aside(struct span safe_text)
 {
 	output_wipe_progress();
 	fd_write_all(STDERR_FILENO, safe_text.data, safe_text.len);
+}
+
+/* The error's own message has told of the first. */
+static void add_further_issues(struct buf *out, const struct err *failure)
+{
+	const char *key, *message;
+	size_t position = 0;
+	err_next_issue(&key, &message, &position, failure);
+	while (err_next_issue(&key, &message, &position, failure)) {
+		output_add_styled(out, STDERR_FILENO, STYLE_RED, "also: ");
+		text_escape(out, span_of(message));
+		buf_add_char(out, '\n');
+	}
 }
 
 void output_error(const struct err *failure)
@@ -110,6 +124,7 @@ void output_error(const struct err *failure)
 	output_add_styled(&out, STDERR_FILENO, STYLE_BOLD, "fix: ");
 	text_escape(&out, span_of(failure->hint));
 	buf_add_char(&out, '\n');
+	add_further_issues(&out, failure);
 	output_aside(buf_span(&out));
 }
 

@@ -51,11 +51,11 @@ static void mistakes_name_their_place(void **state)
 		{ SANDBOX("ssh: {strictHostKeyChecking: 'no'}"), "true or false" },
 		{ SANDBOX("ssh: {workspaceRoot: 'roots'}"), "absolute path" },
 		{ SANDBOX("ssh: {target: 'a\\0b'}"), "NUL" },
-		{ SANDBOX("ssh: {target: '${HOST}'}"), "not substituted" },
+		{ SANDBOX("scope: '${SCOPE}'"), "${SCOPE} is unset" },
 		{ SANDBOX("ssh: {identityData: {source: 'env'}}"), "lacks the key 'id'" },
 		{ SANDBOX("ssh: {identityData: {source: 'vault'}}"), "env, file, exec, store" },
 		{ SANDBOX("prune: {idleHours: 1.5}"), "whole number" },
-		{ "{tools: {$include: 'x'}}", "tools.$include is not supported" },
+		{ "{tools: {$include: 'x'}}", "tools.$include fails: cannot read" },
 		{ "{agents: {entries: {a: {}, A: {}}}}", "same id" },
 		{ "{agents: {list: [{}]}}", "no valid id" },
 		{ "{agents: {entries: {a: {default: true}, b: {default: true}}}}",
@@ -238,10 +238,6 @@ static void agrees_with_openclaw(void **state)
 	}
 	for (size_t i = 0; i < found.gl_pathc; i++) {
 		AUTO_FREE char *stem = realpath(found.gl_pathv[i], NULL);
-		if (strstr(stem, "-include-") || strstr(stem, "-network-")) {
-			print_message("skipped %s: needs $include or docker\n", path_leaf(stem));
-			continue;
-		}
 		AUTO_BUF struct buf args = { 0 };
 		assert_int_equal(file_read(&args, AT_FDCWD, stem, MIB, &err), 0);
 		*strrchr(stem, '.') = '\0';
