@@ -172,8 +172,11 @@ const struct key ssh_keys[] = {
 	ROW("identityData", KEY_SECRET, SETTING(ssh.identity_data)),
 	ROW("certificateData", KEY_SECRET, SETTING(ssh.certificate_data)),
 	ROW("knownHostsData", KEY_SECRET, SETTING(ssh.known_hosts_data)),
-	ROW("command", KEY_STRING, .flags = KEY_UNUSED),
-	ROW("updateHostKeys", KEY_BOOL, .flags = KEY_UNUSED),
+	ROW("passphrase", KEY_SECRET, SETTING(ssh.passphrase)),
+	ROW("transport", KEY_ENUM, SETTING(ssh.transport), CHOICES("auto", "libssh", "openssh"),
+	    .fallback = "'auto'"),
+	ROW("command", KEY_STRING, SETTING(ssh.command)),
+	ROW("updateHostKeys", KEY_BOOL, SETTING(ssh.update_host_keys), .fallback = "false"),
 	{ 0 },
 };
 

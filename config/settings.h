@@ -15,10 +15,16 @@ const char *sandbox_scope_name(enum sandbox_scope scope);
 const char *workspace_access_name(enum workspace_access access);
 const char *workspace_mode_name(enum workspace_mode mode);
 
+enum ssh_transport { TRANSPORT_AUTO, TRANSPORT_LIBSSH, TRANSPORT_OPENSSH };
+
 struct ssh_settings {
 	char *target;	      /* as written, trimmed; the backend parses it. NULL if unset */
 	char *workspace_root; /* on the host: absolute, or "~/..." for the host to expand */
 	bool strict_host_key_checking;
+	bool update_host_keys; /* true only if the config says so */
+	enum ssh_transport transport;
+	char *command; /* a program's name or path, or NULL */
+	struct secret_source passphrase;
 	/* Absolute local paths, or NULL. Each yields to its *_data if that is set. */
 	char *identity_file, *certificate_file, *known_hosts_file;
 	struct secret_source identity_data, certificate_data, known_hosts_data;

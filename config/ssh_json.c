@@ -90,6 +90,9 @@ char *settings_ssh_to_json(const struct settings *settings)
 			continue;
 		if (key->type == KEY_BOOL)
 			json_object_set_new(block, key->name, json_boolean(*(const bool *)field));
+		else if (key->type == KEY_ENUM)
+			json_object_set_new(block, key->name,
+					    json_string(key->choices[*(const unsigned *)field]));
 		else if (key->type == KEY_SECRET)
 			json_object_set_new(block, key->name, encode_secret(field));
 		else if (key_holds_text(key))
@@ -108,7 +111,13 @@ static bool decode_block(struct settings *stored, json_t *block)
 			continue;
 		if (key->type == KEY_BOOL) {
 			*(bool *)field = json_is_true(value);
-			valid = json_is_boolean(value);
+			/* A block from before a key existed lacks it. */
+			valid = json_is_boolean(value) ||
+				(!value && text_equal(key->fallback, "false"));
+		} else if (key->type == KEY_ENUM) {
+			int choice = value ? key_choice(key, json_string_value(value) ?: "") : 0;
+			*(unsigned *)field = (unsigned)choice;
+			valid = choice >= 0;
 		} else if (key->type == KEY_SECRET) {
 			valid = decode_secret(field, value);
 		} else if (key_holds_text(key)) {

@@ -1,9 +1,9 @@
 #include "backends/ssh/known_hosts.h"
 
+#include "backends/ssh/ssh_words.h"
 #include "base/text.h"
 #include "base/wire.h"
 
-#include <ctype.h>
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 
@@ -39,47 +39,11 @@ static bool hash_matches(const char *hashed, const char *name)
 	       span_equal(buf_span(&expected), (struct span){ (char *)actual, sizeof(actual) });
 }
 
-/* Only * and ? are special, which rules out fnmatch(): names hold brackets. */
-static bool wildcard_matches(struct span pattern, const char *name)
-{
-	size_t at = 0, after_star = 0;
-	const char *retry = NULL;
-	while (*name) {
-		int wanted = at < pattern.len ? tolower((unsigned char)pattern.data[at]) : '\0';
-		if (wanted == '*') {
-			after_star = ++at;
-			retry = name;
-		} else if (wanted == '?' || wanted == tolower((unsigned char)*name)) {
-			at++;
-			name++;
-		} else if (retry) {
-			at = after_star;
-			name = ++retry;
-		} else {
-			return false;
-		}
-	}
-	while (at < pattern.len && pattern.data[at] == '*')
-		at++;
-	return at == pattern.len;
-}
-
 static bool hosts_match(const char *hosts, const char *name)
 {
 	if (text_starts_with(hosts, HASHED_PREFIX))
 		return hash_matches(hosts + strlen(HASHED_PREFIX), name);
-	bool matched = false;
-	for (size_t len; *hosts; hosts += len + (hosts[len] == ',')) {
-		bool negated = *hosts == '!';
-		hosts += negated;
-		len = strcspn(hosts, ",");
-		if (!wildcard_matches((struct span){ hosts, len }, name))
-			continue;
-		if (negated)
-			return false;
-		matched = true;
-	}
-	return matched;
+	return ssh_list_matches(hosts, name, true);
 }
 
 static void add_key(struct strv *keys, const char *base64)

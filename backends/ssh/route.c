@@ -1,17 +1,15 @@
 #include "backends/ssh/route.h"
 
-#include "backends/ssh/known_hosts.h"
-#include "backends/ssh/login.h"
-#include "base/fd.h"
+#include "backends/ssh/route_key.h"
 #include "base/path.h"
-#include "base/thread.h"
-#include "sync/digest.h"
+#include "base/spawn.h"
+#include "base/text.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
+#include <stdio.h>
+#include <unistd.h>
 
 #define SYSTEM_KNOWN_HOSTS "/etc/ssh/ssh_known_hosts"
-#define TRUST_CACHE_SLOTS 64
+#define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin"
 
 static const char *const default_key_names[] = { "id_ed25519", "id_ecdsa", "id_rsa" };
 
@@ -32,7 +30,7 @@ int ssh_route_target(struct target *target, const struct settings *settings, str
 }
 
 static int resolve_materials(struct route *route, const struct settings *settings,
-			     const struct caller *caller, struct err *err)
+			     const struct caller *caller, bool offline, struct err *err)
 {
 	const struct ssh_settings *ssh = &settings->ssh;
 	const struct {
@@ -49,7 +47,10 @@ static int resolve_materials(struct route *route, const struct settings *setting
 	};
 	for (size_t i = 0; i < IDENTITY_PART_COUNT; i++) {
 		struct material *material = &route->materials[i];
-		if (secret_resolve(&material->data, parts[i].data, caller, err) < 0)
+		/* Offline, a ref counts as set but empty. */
+		if (offline && parts[i].data->kind > SECRET_INLINE)
+			secret_set(&material->data, span_of("\n"));
+		else if (secret_resolve(&material->data, parts[i].data, caller, err) < 0)
 			return settings_blame(settings, parts[i].data_name, err);
 		if (material->data.data)
 			identity_normalize(&material->data);
@@ -61,198 +62,204 @@ static int resolve_materials(struct route *route, const struct settings *setting
 	return 0;
 }
 
-/* Fills in what the config leaves to the caller's ~/.ssh and agent. */
+static int resolve_passphrase(struct route *route, const struct settings *settings,
+			      const struct caller *caller, struct err *err)
+{
+	struct secret *text = &route->passphrase.data;
+	route->passphrase.config_key = config_key_of(settings, "ssh.passphrase");
+	if (secret_resolve(text, &settings->ssh.passphrase, caller, err) < 0)
+		return settings_blame(settings, "ssh.passphrase", err);
+	while (text->len && strchr("\r\n", text->data[text->len - 1]))
+		text->data[--text->len] = '\0';
+	if (!text->data ||
+	    (text->len <= ROUTE_MAX_PASSPHRASE_BYTES && strcspn(text->data, "\r\n") == text->len))
+		return 0;
+	err_set(err, ERR_CONFIG, "the passphrase is not one line of at most %d bytes",
+		ROUTE_MAX_PASSPHRASE_BYTES);
+	err_hint(err, "Check that ssh.passphrase names the passphrase, and not the key.");
+	return settings_blame(settings, "ssh.passphrase", err);
+}
+
+/* Takes the last host off a ProxyJump list. */
+static int take_jump(struct target *target, char **list, struct err *err)
+{
+	char *comma = strrchr(*list, ',');
+	const char *text = comma ? comma + 1 : *list;
+	if (target_parse(target, text + (text_starts_with(text, "ssh://") ? strlen("ssh://") : 0),
+			 err) < 0)
+		return err_wrap(err, "reading ProxyJump in ~/.ssh/config");
+	if (comma)
+		*comma = '\0';
+	else
+		free(mem_take(list));
+	return 0;
+}
+
+static int read_hops(struct route *route, const struct settings *settings,
+		     const struct caller *caller, struct err *err)
+{
+	struct target target;
+	if (ssh_route_target(&target, settings, err) < 0)
+		return -1;
+	AUTO_FREE char *jumps = NULL;
+	while (route->hop_count < ARRAY_LEN(route->hops)) {
+		struct ssh_config *hop = &route->hops[route->hop_count++];
+		if (ssh_config_read(hop, &target, caller, err) < 0)
+			return -1;
+		/* Of the hosts in a list, only the first is reached in its own way. */
+		if (!jumps && hop->proxy_jump && !hop->proxy_in_doubt)
+			jumps = ssh_config_expand_command(hop->proxy_jump, &hop->target) ?:
+					xstrdup(hop->proxy_jump);
+		if (!jumps)
+			return 0;
+		if (take_jump(&target, &jumps, err) < 0)
+			return -1;
+	}
+	err_set(err, ERR_CONFIG, "ProxyJump leads in a circle, or through more than %d hosts",
+		ROUTE_MAX_JUMPS);
+	return err_hint(err, "In ~/.ssh/config, give the first jump host `ProxyJump none`.");
+}
+
+/* Fills in what the config leaves to the caller's ~/.ssh. */
 static void add_defaults(struct route *route, const struct caller *caller)
 {
 	AUTO_FREE char *home = caller_home(caller);
-	const struct material *key = &route->materials[IDENTITY_KEY];
-	if (!key->data.data && !key->file) {
-		const char *agent = caller_getenv(caller, "SSH_AUTH_SOCK");
-		route->agent_socket = agent ? path_join(caller->cwd, agent) : NULL;
-		for (size_t i = 0; home && i < ARRAY_LEN(default_key_names); i++)
-			strv_addf(&route->default_keys, "%s/.ssh/%s", home, default_key_names[i]);
+	for (struct ssh_config *hop = route->hops; home && hop < route->hops + route->hop_count;
+	     hop++) {
+		bool names_keys = hop->identity_files.count;
+		for (size_t i = 0; !names_keys && i < ARRAY_LEN(default_key_names); i++)
+			strv_addf(&hop->identity_files, "%s/.ssh/%s", home, default_key_names[i]);
+		if (!hop->known_hosts_files.count)
+			strv_addf(&hop->known_hosts_files, "%s/.ssh/known_hosts", home);
+	}
+	struct ssh_config *host = &route->hops[0];
+	if (material_is_set(&route->materials[IDENTITY_KEY])) {
+		strv_clear(&host->identity_files);
+		free(mem_take(&host->agent_socket));
+		host->agent_in_doubt = false;
 	}
 	const struct material *known = &route->materials[IDENTITY_KNOWN_HOSTS];
 	if (known->file)
 		strv_add(&route->known_hosts_files, known->file);
-	else if (!known->data.data && home)
-		strv_addf(&route->known_hosts_files, "%s/.ssh/known_hosts", home);
+	else if (!known->data.data)
+		strv_extend(&route->known_hosts_files, &host->known_hosts_files);
 	strv_add(&route->known_hosts_files, SYSTEM_KNOWN_HOSTS);
 }
 
-/* Never blocks on a FIFO or device, which read as empty. Sets errno. */
-static int read_material(struct secret *content, const char *path)
+/* What calls for the system ssh, or NULL. */
+static char *beyond_libssh(const struct route *route, const struct settings *settings,
+			   const struct trust *trust)
 {
-	struct stat status;
-	AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-	if (fd < 0 || fstat(fd, &status) < 0)
-		return -1;
-	if (S_ISDIR(status.st_mode) || (size_t)status.st_size > LOGIN_MAX_FILE_BYTES) {
-		errno = S_ISDIR(status.st_mode) ? EISDIR : EFBIG;
-		return -1;
-	}
-	content->data = xcalloc((size_t)status.st_size + 1, 1);
-	ssize_t got = fd_read_full(fd, content->data, (size_t)status.st_size);
-	content->len = got < 0 ? 0 : (size_t)got;
-	return got < 0 ? -1 : 0;
+	const struct ssh_config *host = &route->hops[0];
+	if (settings->ssh.command)
+		return xstrdup("ssh.command is set");
+	if (trust->has_authority)
+		return xstrdup("a certificate authority vouches for the host");
+	if (route->update_host_keys)
+		return xstrdup("ssh.updateHostKeys is true, and there is a file to update");
+	if (host->foreign)
+		return xasprintf("the ssh config has %s", host->foreign);
+	if (host->identities_only && host->agent_socket)
+		return xstrdup("the ssh config picks among the agent's keys with IdentitiesOnly");
+	return NULL;
 }
 
-static void add_field(struct digester *digester, struct span field)
+static void choose(struct route *route, const struct settings *settings, const struct trust *trust)
 {
-	digester_add(digester, &field.len, sizeof(field.len));
-	digester_add(digester, field.data, field.len);
+	const struct ssh_config *host = &route->hops[0];
+	AUTO_FREE char *need = beyond_libssh(route, settings, trust);
+	enum ssh_transport wanted = settings->ssh.transport;
+	route->by_openssh = wanted == TRANSPORT_AUTO ? need != NULL : wanted == TRANSPORT_OPENSSH;
+	struct ssh_choice *choice = &route->choice;
+	choice->transport = route->by_openssh ? "openssh" : "libssh";
+	choice->target = host->target;
+	choice->proxied = route->hop_count > 1 || host->proxy_command || host->proxy_in_doubt;
+	route->overruled = need && !route->by_openssh;
+	if (wanted == TRANSPORT_AUTO)
+		snprintf(choice->reason, sizeof(choice->reason), "%s",
+			 need ?: "nothing calls for the system ssh");
+	else
+		snprintf(choice->reason, sizeof(choice->reason), "ssh.transport is %s%s%s",
+			 choice->transport, route->overruled ? ", although " : "",
+			 route->overruled ? need : "");
 }
 
-/* A file that cannot be read counts as empty. Sets errno. */
-static int add_file(struct digester *digester, const char *path)
-{
-	AUTO_SECRET struct secret content = { 0 };
-	int result = read_material(&content, path);
-	add_field(digester, secret_span(&content));
-	return result;
-}
-
-static int fail_to_read(const struct material *material, struct err *err)
-{
-	err_sys(err, "cannot read %s", material->file);
-	err->kind = ERR_CONFIG;
-	err_hint(err, "Name a readable file of at most %zu MiB in %s.", LOGIN_MAX_FILE_BYTES / MIB,
-		 material->config_key);
-	return err_key(err, "%s", material->config_key);
-}
-
-static int add_material(struct digester *digester, const struct material *material, struct err *err)
-{
-	if (!material->file)
-		add_field(digester, secret_span(&material->data));
-	else if (add_file(digester, material->file) < 0)
-		return fail_to_read(material, err);
-	return 0;
-}
-
-static int add_credentials(struct digester *digester, const struct route *route, struct err *err)
-{
-	const struct material *key = &route->materials[IDENTITY_KEY];
-	const struct material *certificate = &route->materials[IDENTITY_CERTIFICATE];
-	if (add_material(digester, key, err) < 0)
-		return -1;
-	if (key->file && !certificate->file && !certificate->data.data) {
-		AUTO_FREE char *beside = xasprintf("%s" CERTIFICATE_SUFFIX, key->file);
-		add_file(digester, beside);
-	} else if (add_material(digester, certificate, err) < 0) {
-		return -1;
-	}
-	for (size_t i = 0; i < route->default_keys.count; i++) {
-		const char *path = route->default_keys.items[i];
-		AUTO_FREE char *beside = xasprintf("%s" CERTIFICATE_SUFFIX, path);
-		add_file(digester, path);
-		add_file(digester, beside);
-	}
-	/* An agent is known by its socket; asking it for its keys could take a round trip. */
-	struct stat agent;
-	if (route->agent_socket && stat(route->agent_socket, &agent) == 0) {
-		digester_add(digester, &agent.st_dev, sizeof(agent.st_dev));
-		digester_add(digester, &agent.st_ino, sizeof(agent.st_ino));
-		digester_add(digester, &agent.st_mtim, sizeof(agent.st_mtim));
-	}
-	return 0;
-}
-
-static void add_key_set(struct digester *digester, const struct strv *keys)
-{
-	AUTO_STRV struct strv sorted = { 0 };
-	strv_extend(&sorted, keys);
-	strv_sort(&sorted);
-	for (size_t i = 0; i < sorted.count; i++)
-		if (i == 0 || strcmp(sorted.items[i - 1], sorted.items[i]) != 0)
-			add_field(digester, span_of(sorted.items[i]));
-	add_field(digester, span_of(""));
-}
-
-/* Only this host's lines count, so that learning another host's key opens no new connection. */
-static struct digest digest_trust(struct span known_hosts_text, const struct target *target)
-{
-	struct known_hosts known = { 0 };
-	known_hosts_add(&known, known_hosts_text, target);
-	struct digester digester;
-	digester_init(&digester);
-	add_key_set(&digester, known_hosts_keys(&known));
-	add_key_set(&digester, &known.revoked);
-	known_hosts_clear(&known);
-	return digester_finish(&digester);
-}
-
-/* Hashed lines cost an HMAC each, which is too much for every tool call. */
-static struct digest digest_trust_cached(struct span text, const struct target *target)
-{
-	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-	static struct {
-		struct digest input, trust;
-	} cache[TRUST_CACHE_SLOTS];
-
-	AUTO_FREE char *name = known_hosts_name(target);
-	struct digester digester;
-	digester_init(&digester);
-	add_field(&digester, span_of(name));
-	add_field(&digester, text);
-	struct digest input = digester_finish(&digester);
-	size_t slot = input.bytes[0] % TRUST_CACHE_SLOTS;
-	{
-		LOCK_SCOPE(&mutex);
-		if (digest_equal(&cache[slot].input, &input))
-			return cache[slot].trust;
-	}
-	struct digest trust = digest_trust(text, target);
-	LOCK_SCOPE(&mutex);
-	cache[slot].input = input;
-	cache[slot].trust = trust;
-	return trust;
-}
-
-static int add_trust(struct digester *digester, const struct route *route, struct err *err)
-{
-	const struct material *configured = &route->materials[IDENTITY_KNOWN_HOSTS];
-	AUTO_BUF struct buf text = { 0 };
-	buf_printf(&text, "%s\n", secret_span(&configured->data).data);
-	for (size_t i = 0; i < route->known_hosts_files.count; i++) {
-		AUTO_SECRET struct secret content = { 0 };
-		/* A file that is missing trusts nobody; the login then shows the key to add. */
-		if (read_material(&content, route->known_hosts_files.items[i]) < 0 &&
-		    errno != ENOENT && i == 0 && configured->file)
-			return fail_to_read(configured, err);
-		buf_add(&text, secret_span(&content).data, content.len);
-		buf_add_char(&text, '\n');
-	}
-	struct digest trust = digest_trust_cached(buf_span(&text), &route->target);
-	digester_add(digester, &trust, sizeof(trust));
-	digester_add(digester, &route->strict, sizeof(route->strict));
-	return 0;
-}
-
-static int append_key(struct buf *key, const struct route *route, struct err *err)
-{
-	AUTO_FREE char *target = target_format(&route->target);
-	struct digester digester;
-	digester_init(&digester);
-	add_field(&digester, span_of(target));
-	if (add_trust(&digester, route, err) < 0 || add_credentials(&digester, route, err) < 0)
-		return -1;
-	struct digest digest = digester_finish(&digester);
-	explicit_bzero(&digester, sizeof(digester));
-	buf_add(key, digest.bytes, DIGEST_BYTES);
-	return 0;
-}
-
-static int route_fill(struct route *route, const struct settings *settings,
-		      const struct caller *caller, struct err *err)
+static int plan(struct route *route, struct trust *trust, const struct settings *settings,
+		const struct caller *caller, bool offline, struct err *err)
 {
 	route->strict = settings->ssh.strict_host_key_checking;
 	route->target_config_key = config_key_of(settings, "ssh.target");
-	if (ssh_route_target(&route->target, settings, err) < 0 ||
-	    resolve_materials(route, settings, caller, err) < 0)
+	if (read_hops(route, settings, caller, err) < 0 ||
+	    resolve_materials(route, settings, caller, offline, err) < 0)
 		return -1;
 	add_defaults(route, caller);
+	route->update_host_keys = settings->ssh.update_host_keys && route->strict &&
+				  route->known_hosts_files.count > 1 &&
+				  access(route->known_hosts_files.items[0], W_OK) == 0;
+	if (route_read_trust(trust, route, err) < 0)
+		return -1;
+	choose(route, settings, trust);
 	return 0;
+}
+
+int ssh_choose_transport(struct ssh_choice *choice, const struct settings *settings,
+			 const struct caller *caller, struct err *err)
+{
+	struct route *route = xcalloc(1, sizeof(*route));
+	struct trust trust;
+	int result = plan(route, &trust, settings, caller, true, err);
+	*choice = route->choice;
+	if (settings->ssh.transport == TRANSPORT_AUTO && !route->by_openssh &&
+	    settings->ssh.known_hosts_data.kind > SECRET_INLINE)
+		snprintf(choice->reason, sizeof(choice->reason), "%.200s, unless %s",
+			 route->choice.reason, "ssh.knownHostsData names a certificate authority");
+	ssh_route_free(route);
+	return result;
+}
+
+static int find_program(struct route *route, const struct settings *settings,
+			const struct caller *caller, struct err *err)
+{
+	const char *name = settings->ssh.command ?: "ssh";
+	AUTO_FREE char *base = settings->config_path ? path_parent(settings->config_path) : NULL;
+	route->program = strchr(name, '/') ?
+				 caller_path(caller, name, base, err) :
+				 spawn_find(name, caller_getenv(caller, "PATH") ?: SYSTEM_PATH);
+	if (route->program && access(route->program, X_OK) == 0)
+		return 0;
+	err_set(err, ERR_CONFIG, "there is no program '%s' to run, and %s", name,
+		route->by_openssh ? route->choice.reason : "the ssh config has a ProxyJump");
+	err_hint(err, "Install OpenSSH's client, or name it in ssh.command, without arguments.");
+	return settings_blame(settings, "ssh.command", err);
+}
+
+static bool is_secret(const char *assignment, const struct route *route,
+		      const struct ssh_settings *ssh)
+{
+	const struct secret_source *refs[] = { &ssh->identity_data, &ssh->passphrase };
+	struct span name = { assignment, strcspn(assignment, "=") };
+	const char *value = assignment + name.len + (assignment[name.len] == '=');
+	for (size_t i = 0; i < ARRAY_LEN(refs); i++)
+		if ((refs[i]->kind == SECRET_ENV && span_equal(name, span_of(refs[i]->id))) ||
+		    text_equal(value, refs[i]->text))
+			return true;
+	return text_equal(value, route->passphrase.data.data);
+}
+
+static int prepare_programs(struct route *route, const struct settings *settings,
+			    const struct caller *caller, struct err *err)
+{
+	if (!route->by_openssh && !route->choice.proxied)
+		return 0;
+	for (size_t i = 0; i < caller->env.count; i++)
+		if (!is_secret(caller->env.items[i], route, &settings->ssh))
+			strv_add(&route->env, caller->env.items[i]);
+	/* ssh runs proxies with this, and a service account's own is often nologin. */
+	strv_setenv(&route->env, "SHELL", "/bin/sh");
+	strv_setenv(&route->env, "SSH_ASKPASS_REQUIRE", "never");
+	return route->by_openssh || route->hop_count > 1 ?
+		       find_program(route, settings, caller, err) :
+		       0;
 }
 
 struct route *ssh_route_new(struct buf *key, const struct settings *settings,
@@ -260,24 +267,35 @@ struct route *ssh_route_new(struct buf *key, const struct settings *settings,
 {
 	struct route *route = xcalloc(1, sizeof(*route));
 	route->state_dir = xstrdup(state_dir);
-	if (route_fill(route, settings, caller, err) == 0 && append_key(key, route, err) == 0)
+	struct trust trust;
+	if (plan(route, &trust, settings, caller, false, err) == 0 &&
+	    resolve_passphrase(route, settings, caller, err) == 0 &&
+	    prepare_programs(route, settings, caller, err) == 0 &&
+	    route_append_key(key, route, &trust, err) == 0)
 		return route;
 	ssh_route_free(route);
 	return NULL;
+}
+
+static void material_clear(struct material *material)
+{
+	secret_clear(&material->data);
+	free(material->file);
+	free(material->config_key);
 }
 
 void ssh_route_free(struct route *route)
 {
 	if (!route)
 		return;
-	for (size_t i = 0; i < IDENTITY_PART_COUNT; i++) {
-		secret_clear(&route->materials[i].data);
-		free(route->materials[i].file);
-		free(route->materials[i].config_key);
-	}
+	for (size_t i = 0; i < IDENTITY_PART_COUNT; i++)
+		material_clear(&route->materials[i]);
+	material_clear(&route->passphrase);
+	for (size_t i = 0; i < route->hop_count; i++)
+		ssh_config_clear(&route->hops[i]);
 	strv_clear(&route->known_hosts_files);
-	free(route->agent_socket);
-	strv_clear(&route->default_keys);
+	free(route->program);
+	strv_clear(&route->env);
 	free(route->target_config_key);
 	free(route->state_dir);
 	free(route);

@@ -1,9 +1,12 @@
 /* Where an SSH connection goes, what it logs in with and whom it trusts. */
 #pragma once
 
-#include "backends/backend.h"
-#include "backends/ssh/target.h"
+#include "backends/ssh/ssh.h"
+#include "backends/ssh/ssh_config.h"
 #include "secrets/identity.h"
+
+#define ROUTE_MAX_JUMPS 8
+#define ROUTE_MAX_PASSPHRASE_BYTES 1000
 
 /* One kind of SSH material. At most one of data and file is set. */
 struct material {
@@ -13,15 +16,25 @@ struct material {
 };
 
 struct route {
-	struct target target;
-	bool strict;
-	struct material materials[IDENTITY_PART_COUNT];
+	struct ssh_choice choice;
+	bool by_openssh;
+	bool overruled; /* libssh is asked for, though it lacks something */
+	/* The host, then the jump host that reaches it, and so on; with the defaults filled in. */
+	struct ssh_config hops[1 + ROUTE_MAX_JUMPS];
+	size_t hop_count;
+	bool strict, update_host_keys;
+	struct material materials[IDENTITY_PART_COUNT], passphrase;
 	struct strv known_hosts_files; /* the first is the user's own, unless that is data */
-	char *agent_socket;	       /* NULL when a key is configured */
-	struct strv default_keys;      /* empty when a key is configured */
+	char *program;		       /* the system ssh, if it is needed */
+	struct strv env; /* for that and for a proxy: the caller's, less its secrets */
 	char *target_config_key;
 	char *state_dir;
 };
+
+static inline bool material_is_set(const struct material *material)
+{
+	return material->data.data || material->file;
+}
 
 int ssh_route_target(struct target *target, const struct settings *settings, struct err *err);
 /* See struct backend. */

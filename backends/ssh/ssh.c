@@ -50,7 +50,7 @@ static void describe_login(struct login *login, const struct route *route,
 {
 	const struct material *known_hosts = &route->materials[IDENTITY_KNOWN_HOSTS];
 	*login = (struct login){
-		.target = route->target,
+		.target = route->hops[0].target,
 		.command = xstrdup(BOOTSTRAP_COMMAND),
 		.strict = route->strict,
 		.known_hosts_label =
@@ -58,12 +58,12 @@ static void describe_login(struct login *login, const struct route *route,
 							 route->known_hosts_files.items[0]),
 		.identity_file = xstrdup(paths[IDENTITY_KEY]),
 		.certificate_file = xstrdup(paths[IDENTITY_CERTIFICATE]),
-		.agent_socket = xstrdup(route->agent_socket),
+		.agent_socket = xstrdup(route->hops[0].agent_socket),
 	};
 	if (known_hosts->data.data)
 		strv_add(&login->known_hosts_files, paths[IDENTITY_KNOWN_HOSTS]);
 	strv_extend(&login->known_hosts_files, &route->known_hosts_files);
-	strv_extend(&login->default_keys, &route->default_keys);
+	strv_extend(&login->default_keys, &route->hops[0].identity_files);
 }
 
 /* Turns the part that sandbox-ssh blames into the config key that set it. */
@@ -132,7 +132,7 @@ static int ssh_open(struct transport *transport, const struct route *route, stru
 	    bootstrap_run(transport, workers_dir, BOOTSTRAP_TIMEOUT_MS, err) == 0)
 		return 0;
 	transport_close(transport);
-	AUTO_FREE char *target = target_format(&route->target);
+	AUTO_FREE char *target = target_format(&route->hops[0].target);
 	return err_wrap(err, "connecting to %s", target);
 }
 

@@ -2,5 +2,18 @@
 #pragma once
 
 #include "backends/backend.h"
+#include "backends/ssh/target.h"
 
 extern const struct backend ssh_backend;
+
+/* How a call would connect. */
+struct ssh_choice {
+	const char *transport; /* "libssh" or "openssh" */
+	char reason[512];
+	struct target target; /* what ~/.ssh/config makes of ssh.target */
+	bool proxied;	      /* the host is not dialled from here, or only ssh knows if it is */
+};
+
+/* Offline: reads files, but runs nothing and resolves no secret ref. */
+int ssh_choose_transport(struct ssh_choice *choice, const struct settings *settings,
+			 const struct caller *caller, struct err *err);

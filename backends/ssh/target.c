@@ -19,7 +19,7 @@ static bool is_name(const char *text, const char *characters)
 	return *text && *text != '-' && !text[strspn(text, characters)];
 }
 
-static const char *set_user(struct target *target, const char *given)
+const char *target_set_user(struct target *target, const char *given)
 {
 	const char *user = given ? given : account_name();
 	if (!user)
@@ -41,7 +41,7 @@ static bool is_ipv6(const char *host)
 	       (!*zone || is_name(zone + 1, NAME_CHARACTERS));
 }
 
-static const char *set_host(struct target *target, const char *host, bool bracketed)
+const char *target_set_host(struct target *target, const char *host, bool bracketed)
 {
 	if (bracketed && !is_ipv6(host))
 		return "what is in brackets is no IPv6 address";
@@ -53,7 +53,7 @@ static const char *set_host(struct target *target, const char *host, bool bracke
 	return NULL;
 }
 
-static const char *set_port(struct target *target, const char *port)
+const char *target_set_port(struct target *target, const char *port)
 {
 	unsigned long number = port ? strtoul(port, NULL, 10) : TARGET_DEFAULT_PORT;
 	if ((port && !is_name(port, DIGITS)) || number < 1 || number > UINT16_MAX)
@@ -79,9 +79,12 @@ static const char *split(struct target *target, char *text)
 		if (rest && strchr(rest, ':'))
 			return "an IPv6 address needs brackets";
 	}
-	return set_user(target, at ? text : NULL)	 ?:
-		       set_host(target, host, bracketed) ?:
-							   set_port(target, rest);
+	snprintf(target->alias, sizeof(target->alias), "%s", host);
+	target->has_user = at;
+	target->has_port = rest;
+	return target_set_user(target, at ? text : NULL)	?:
+		       target_set_host(target, host, bracketed) ?:
+								  target_set_port(target, rest);
 }
 
 int target_parse(struct target *target, const char *text, struct err *err)

@@ -82,6 +82,7 @@ void workspace_rule_options(struct rule_options *options, const struct broker *b
 				ssh->identity_file,
 				ssh->certificate_file,
 				ssh->known_hosts_file,
+				ssh->passphrase.provider.path,
 				ssh->identity_data.provider.path,
 				ssh->certificate_data.provider.path,
 				ssh->known_hosts_data.provider.path };
