@@ -161,61 +161,80 @@ const char *workspace_mode_name(enum workspace_mode mode)
 	}
 
 const struct key ssh_keys[] = {
-	ROW("target", KEY_STRING, SETTING(ssh.target)),
+	ROW("target", KEY_STRING, SETTING(ssh.target), .help = "`[user@]host[:port]`"),
 	ROW("workspaceRoot", KEY_REMOTE_PATH, SETTING(ssh.workspace_root),
-	    .fallback = "'~/.local/state/sandbox-broker/roots'"),
+	    .fallback = "'~/.local/state/sandbox-broker/roots'",
+	    .help = "Where sandboxes live on the host"),
 	ROW("strictHostKeyChecking", KEY_BOOL, SETTING(ssh.strict_host_key_checking),
-	    .fallback = "true"),
-	ROW("identityFile", KEY_PATH, SETTING(ssh.identity_file)),
-	ROW("certificateFile", KEY_PATH, SETTING(ssh.certificate_file)),
-	ROW("knownHostsFile", KEY_PATH, SETTING(ssh.known_hosts_file)),
-	ROW("identityData", KEY_SECRET, SETTING(ssh.identity_data)),
-	ROW("certificateData", KEY_SECRET, SETTING(ssh.certificate_data)),
-	ROW("knownHostsData", KEY_SECRET, SETTING(ssh.known_hosts_data)),
-	ROW("passphrase", KEY_SECRET, SETTING(ssh.passphrase)),
+	    .fallback = "true", .help = "Refuse an unknown host key"),
+	ROW("identityFile", KEY_PATH, SETTING(ssh.identity_file), .help = "The private key"),
+	ROW("certificateFile", KEY_PATH, SETTING(ssh.certificate_file),
+	    .help = "The key's certificate"),
+	ROW("knownHostsFile", KEY_PATH, SETTING(ssh.known_hosts_file),
+	    .help = "The host keys to trust"),
+	ROW("identityData", KEY_SECRET, SETTING(ssh.identity_data),
+	    .help = "The private key; beats `identityFile`"),
+	ROW("certificateData", KEY_SECRET, SETTING(ssh.certificate_data),
+	    .help = "The certificate; beats `certificateFile`"),
+	ROW("knownHostsData", KEY_SECRET, SETTING(ssh.known_hosts_data),
+	    .help = "The host keys; beats `knownHostsFile`"),
+	ROW("passphrase", KEY_SECRET, SETTING(ssh.passphrase), .help = "Unlocks an encrypted key"),
 	ROW("transport", KEY_ENUM, SETTING(ssh.transport), CHOICES("auto", "libssh", "openssh"),
-	    .fallback = "'auto'"),
-	ROW("command", KEY_STRING, SETTING(ssh.command)),
-	ROW("updateHostKeys", KEY_BOOL, SETTING(ssh.update_host_keys), .fallback = "false"),
+	    .fallback = "'auto'",
+	    .help = "`auto` uses the system's ssh only for what libssh lacks"),
+	ROW("command", KEY_STRING, SETTING(ssh.command), .help = "The ssh program to run"),
+	ROW("updateHostKeys", KEY_BOOL, SETTING(ssh.update_host_keys), .fallback = "false",
+	    .help = "Learn a known host's further keys"),
 	{ 0 },
 };
 
 static const struct key sync_keys[] = {
-	ROW("gitignore", KEY_BOOL, SETTING(sync.gitignore), .fallback = "true"),
-	ROW("include", KEY_LIST, SETTING(sync.include)),
-	ROW("exclude", KEY_LIST, SETTING(sync.exclude)),
-	ROW("protect", KEY_LIST, SETTING(sync.protect), .fallback = "['hooks', 'git-hooks']"),
-	ROW("maxFiles", KEY_INTEGER, SETTING(sync.max_files), .fallback = "250000"),
-	ROW("maxBytes", KEY_SIZE, SETTING(sync.max_bytes), .fallback = "'16g'"),
+	ROW("gitignore", KEY_BOOL, SETTING(sync.gitignore), .fallback = "true",
+	    .help = "[Leave out](ignoring.md) what git ignores"),
+	ROW("include", KEY_LIST, SETTING(sync.include), .help = "Patterns to send even if ignored"),
+	ROW("exclude", KEY_LIST, SETTING(sync.exclude), .help = "Patterns to leave out"),
+	ROW("protect", KEY_LIST, SETTING(sync.protect), .fallback = "['hooks', 'git-hooks']",
+	    .help = "Paths that a sandbox never changes here"),
+	ROW("maxFiles", KEY_INTEGER, SETTING(sync.max_files), .fallback = "250000",
+	    .help = "The most files that one sync-back brings"),
+	ROW("maxBytes", KEY_SIZE, SETTING(sync.max_bytes), .fallback = "'16g'",
+	    .help = "The most bytes that one sync-back brings"),
 	{ 0 },
 };
 
 static const struct key isolation_keys[] = {
 	ROW("mode", KEY_ENUM, SETTING(isolation.mode), .choices = isolation_modes,
-	    .fallback = "'auto'"),
+	    .fallback = "'auto'", .help = "Whether [the jail](isolation.md) is a must"),
 	ROW("network", KEY_ENUM, SETTING(isolation.network), .choices = network_modes,
-	    .fallback = "'none'"),
+	    .fallback = "'none'", .help = "What commands can reach"),
 	ROW("allowHosts", KEY_LIST, SETTING(isolation.allow_hosts), .max = 4096,
-	    .check = check_host_pattern),
+	    .check = check_host_pattern, .help = "`host[:port]` patterns for `allowlist`"),
 	ROW("binds", KEY_LIST, FIELD(struct settings, isolation.binds, KEY_CONCAT),
-	    .check = check_bind, .max = MAX_BINDS),
+	    .check = check_bind, .max = MAX_BINDS,
+	    .help = "Host paths as `source:target[:ro]` or `:rw`; an agent's add to the defaults'"),
 	ROW("allowedBindRoots", KEY_LIST, SETTING(isolation.allowed_bind_roots),
-	    .check = check_bind_root, .max = MAX_BINDS),
-	ROW("env", KEY_MAP, FIELD(struct settings, isolation.env, KEY_VARIABLES), .max = 1024),
-	ROW("setupCommand", KEY_SCRIPT, SETTING(isolation.setup_command)),
-	ROW("memory", KEY_SIZE, SETTING(isolation.memory_bytes)),
-	ROW("pidsLimit", KEY_INTEGER, SETTING(isolation.pids_limit), .fallback = "1024"),
-	ROW("cpus", KEY_NUMBER, SETTING(isolation.cpus)),
-	ROW("diskLimit", KEY_SIZE, SETTING(isolation.disk_bytes)),
+	    .check = check_bind_root, .max = MAX_BINDS,
+	    .help = "If set, the only folders that binds may come from"),
+	ROW("env", KEY_MAP, FIELD(struct settings, isolation.env, KEY_VARIABLES), .max = 1024,
+	    .help = "Variables for commands"),
+	ROW("setupCommand", KEY_SCRIPT, SETTING(isolation.setup_command),
+	    .help = "A script that runs once in a new sandbox"),
+	ROW("memory", KEY_SIZE, SETTING(isolation.memory_bytes),
+	    .help = "The memory [limit](limits.md), such as `512m`"),
+	ROW("pidsLimit", KEY_INTEGER, SETTING(isolation.pids_limit), .fallback = "1024",
+	    .help = "The most processes"),
+	ROW("cpus", KEY_NUMBER, SETTING(isolation.cpus), .help = "The most CPUs' worth of time"),
+	ROW("diskLimit", KEY_SIZE, SETTING(isolation.disk_bytes), .help = "The most disk space"),
 	ROW("tmpSize", KEY_SIZE, FIELD(struct settings, isolation.tmp_bytes, KEY_POSITIVE),
-	    .fallback = "'2g'"),
+	    .fallback = "'2g'", .help = "The size of `/tmp`"),
 	ROW("idleSeconds", KEY_INTEGER, SETTING(isolation.idle_seconds), .fallback = "600",
-	    .max = 1000000),
+	    .max = 1000000, .help = "How long an unused sandbox stays awake"),
 	{ 0 },
 };
 
 static const struct key git_keys[] = {
-	ROW("writable", KEY_BOOL, SETTING(git_writable), .fallback = "false"),
+	ROW("writable", KEY_BOOL, SETTING(git_writable), .fallback = "false",
+	    .help = "On `local`, whether the sandbox may change `.git`"),
 	{ 0 },
 };
 
@@ -228,7 +247,8 @@ static const struct key docker_keys[] = {
 	ROW("tmpfs", KEY_LIST),
 	ROW("capDrop", KEY_LIST),
 	ROW("user", KEY_STRING),
-	ROW("env", KEY_MAP, FIELD(struct settings, docker.env, KEY_VARIABLES), .max = 1024),
+	ROW("env", KEY_MAP, FIELD(struct settings, docker.env, KEY_VARIABLES), .max = 1024,
+	    .help = "Variables for commands; `isolation.env` beats them"),
 	ROW("setupCommand", KEY_SCRIPT),
 	ROW("pidsLimit", KEY_INTEGER, .flags = KEY_POSITIVE),
 	ROW("cpus", KEY_NUMBER, .flags = KEY_POSITIVE),
@@ -241,7 +261,8 @@ static const struct key docker_keys[] = {
 	ROW("dns", KEY_LIST),
 	ROW("extraHosts", KEY_LIST),
 	ROW("binds", KEY_LIST, FIELD(struct settings, docker.binds, KEY_CONCAT),
-	    .check = check_docker_bind),
+	    .check = check_docker_bind,
+	    .help = "Fails calls on `ssh` and `local`: use `isolation.binds`"),
 	ROW("dangerouslyAllowReservedContainerTargets", KEY_BOOL),
 	ROW("dangerouslyAllowExternalBindSources", KEY_BOOL),
 	ROW("dangerouslyAllowContainerNamespaceJoin", KEY_BOOL),
@@ -276,19 +297,26 @@ static const struct key prune_keys[] = {
 };
 
 const struct key sandbox_keys[] = {
-	ROW("mode", KEY_ENUM, SETTING(mode), .choices = modes, .fallback = "'off'"),
-	ROW("backend", KEY_STRING, SETTING(backend), .fallback = "'docker'"),
-	ROW("scope", KEY_ENUM, SETTING(scope), .choices = scopes, .fallback = "'agent'"),
-	ROW("workspaceAccess", KEY_ENUM, SETTING(access), .choices = accesses,
-	    .fallback = "'none'"),
+	ROW("mode", KEY_ENUM, SETTING(mode), .choices = modes, .fallback = "'off'",
+	    .help = "Which sessions are sandboxed. Left unset, tool calls fail"),
+	ROW("backend", KEY_STRING, SETTING(backend), .fallback = "'docker'",
+	    .help = "Set it to `ssh` or `local`"),
+	ROW("scope", KEY_ENUM, SETTING(scope), .choices = scopes, .fallback = "'agent'",
+	    .help = "What gets a sandbox of its own"),
+	ROW("workspaceAccess", KEY_ENUM, SETTING(access), .choices = accesses, .fallback = "'none'",
+	    .help = "`rw`: the workspace. `ro`: it at `/agent`, and no writing tools. `none`: a "
+		    "private one"),
 	ROW("workspaceMode", KEY_ENUM, SETTING(workspace_mode), .choices = workspace_modes,
-	    .fallback = "'remote'"),
-	ROW("owner", KEY_STRING, SETTING(owner)),
+	    .fallback = "'remote'",
+	    .help = "`remote` seeds the host once; [`mirror`](mirror.md) syncs around each call"),
+	ROW("owner", KEY_STRING, SETTING(owner),
+	    .help = "Keeps gateways apart on one account; `user@hostname` at first use"),
 	ROW("ssh", KEY_SECTION, .flags = KEY_SHARED, .children = ssh_keys),
 	ROW("isolation", KEY_SECTION, .flags = KEY_SHARED, .children = isolation_keys),
 	ROW("git", KEY_SECTION, .children = git_keys),
 	ROW("sync", KEY_SECTION, .children = sync_keys),
-	ROW("workspaceRoot", KEY_PATH, SETTING(private_root)),
+	ROW("workspaceRoot", KEY_PATH, SETTING(private_root),
+	    .help = "Holds the local folders of `none` mirrors; else `<state>/sandboxes`"),
 	ROW("sessionToolsVisibility", KEY_ENUM, .flags = KEY_UNUSED, CHOICES("spawned", "all")),
 	ROW("docker", KEY_SECTION, .flags = KEY_SHARED | KEY_UNUSED, .children = docker_keys),
 	ROW("browser", KEY_SECTION, .flags = KEY_SHARED | KEY_UNUSED, .children = browser_keys),
@@ -296,12 +324,16 @@ const struct key sandbox_keys[] = {
 	{ 0 },
 };
 
-#define WORKSPACE_ROW ROW("workspace", KEY_PATH, SETTING(workspace))
+#define WORKSPACE_ROW \
+	ROW("workspace", KEY_PATH, SETTING(workspace), \
+	    .help = "The agent's [folder](#the-workspace)")
 #define SANDBOX_ROW ROW("sandbox", KEY_SECTION, .children = sandbox_keys)
 
 const struct key workspace_keys[] = { WORKSPACE_ROW, { 0 } };
 
-static const struct key system_agent_keys[] = { ROW("agentId", KEY_STRING), { 0 } };
+static const struct key system_agent_keys[] = {
+	ROW("agentId", KEY_STRING, .help = "The agent for calls that name none"), { 0 }
+};
 
 static const struct key defaults_keys[] = {
 	WORKSPACE_ROW,
@@ -311,21 +343,26 @@ static const struct key defaults_keys[] = {
 };
 
 static const struct key agent_keys[] = {
-	WORKSPACE_ROW, SANDBOX_ROW, ROW("id", KEY_STRING), ROW("default", KEY_BOOL), { 0 },
+	WORKSPACE_ROW,
+	SANDBOX_ROW,
+	ROW("id", KEY_STRING, .help = "The agent's id, in `agents.list`"),
+	ROW("default", KEY_BOOL, .help = "Serves calls that name no agent"),
+	{ 0 },
 };
 
 static const struct key agents_keys[] = {
 	ROW("defaults", KEY_SECTION, .flags = KEY_OPEN, .children = defaults_keys),
 	ROW("entries", KEY_SECTION, .flags = KEY_OPEN | KEY_BY_NAME, .children = agent_keys),
 	ROW("list", KEY_SECTION, .flags = KEY_OPEN | KEY_REPEATED, .children = agent_keys),
-	ROW("ownership", KEY_ENUM, CHOICES("explicit")),
+	ROW("ownership", KEY_ENUM, CHOICES("explicit"), .help = "No agent is the default one"),
 	{ 0 },
 };
 
 const struct key session_keys[] = {
-	ROW("mainKey", KEY_STRING, SETTING(main_key), .fallback = "'main'",
-	    .check = check_main_key),
-	ROW("scope", KEY_ENUM, CHOICES("per-sender", "global")),
+	ROW("mainKey", KEY_STRING, SETTING(main_key), .fallback = "'main'", .check = check_main_key,
+	    .help = "The main session's name"),
+	ROW("scope", KEY_ENUM, CHOICES("per-sender", "global"),
+	    .help = "`global`: all agents share one main session"),
 	{ 0 },
 };
 
@@ -353,16 +390,19 @@ const struct key secret_ref_key = ROW("", KEY_VARIANT, .children = ref_variants)
 
 static const struct key env_provider_keys[] = {
 	SOURCE_ROW,
-	ROW("allowlist", KEY_LIST, PROVIDER(allowlist, 0), .max = 256),
+	ROW("allowlist", KEY_LIST, PROVIDER(allowlist, 0), .max = 256,
+	    .help = "The only variables that refs may name"),
 	{ 0 },
 };
 
 static const struct key file_provider_keys[] = {
 	SOURCE_ROW,
-	ROW("path", KEY_PATH, PROVIDER(path, KEY_REQUIRED)),
-	ROW("mode", KEY_ENUM, CHOICES("json", "singleValue")),
+	ROW("path", KEY_PATH, PROVIDER(path, KEY_REQUIRED),
+	    .help = "The file that holds the secrets"),
+	ROW("mode", KEY_ENUM, CHOICES("json", "singleValue"),
+	    .help = "Whether the file is JSON or one value"),
 	ROW("maxBytes", KEY_SIZE, PROVIDER(max_bytes, KEY_POSITIVE), .fallback = "'1m'",
-	    .max = SECRET_MAX_BYTES),
+	    .max = SECRET_MAX_BYTES, .help = "The largest file to read"),
 	ROW("timeoutMs", KEY_INTEGER, .flags = KEY_UNUSED | KEY_POSITIVE, .max = 120000),
 	{ 0 },
 };
@@ -395,10 +435,14 @@ static const struct key provider_variants[] = {
 const struct key secret_provider_key = ROW("", KEY_VARIANT, .children = provider_variants);
 
 static const struct key default_provider_keys[] = {
-	ROW("env", KEY_STRING, .check = check_provider_name),
-	ROW("file", KEY_STRING, .check = check_provider_name),
-	ROW("exec", KEY_STRING, .check = check_provider_name),
-	ROW("store", KEY_STRING, .check = check_provider_name),
+	ROW("env", KEY_STRING, .check = check_provider_name,
+	    .help = "The provider of `env` refs that name none"),
+	ROW("file", KEY_STRING, .check = check_provider_name,
+	    .help = "The provider of `file` refs that name none"),
+	ROW("exec", KEY_STRING, .check = check_provider_name,
+	    .help = "The provider of `exec` refs that name none"),
+	ROW("store", KEY_STRING, .check = check_provider_name,
+	    .help = "The provider of `store` refs that name none"),
 	{ 0 },
 };
 
@@ -409,7 +453,7 @@ static const struct key secrets_keys[] = {
 };
 
 static const struct key env_keys[] = {
-	ROW("vars", KEY_MAP),
+	ROW("vars", KEY_MAP, .help = "Values for variables that the caller's environment lacks"),
 	{ 0 },
 };
 

@@ -12,7 +12,7 @@ MISSING := $(shell CC='$(CC)' WORKER_CC='$(WORKER_CC)' bash tests/deps.sh --miss
 $(if $(MISSING),$(error the build needs $(MISSING). Run `make deps` to install what is missing))
 endif
 
-.PHONY: deps unit-tests test test-asan lint format demo bench help
+.PHONY: deps unit-tests test test-asan lint format reference demo bench help
 
 DEPS ?= build
 deps: ## install the Debian packages for building (DEPS="build sshd test bench lint" for all)
@@ -35,6 +35,9 @@ lint: ## check format, static analysis, types and layering
 format: ## format the C and Python sources
 	@bash tests/deps.sh lint
 	@BUILD=$(BUILD) bash tests/lint.sh format
+
+reference: $(BUILD)/tests/unit/config/reference ## rewrite the config's key reference and schema
+	@$< --write
 
 demo: ## fix a small project in a sandbox on a throwaway sshd
 	@bash tests/deps.sh build sshd

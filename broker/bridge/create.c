@@ -3,9 +3,18 @@
 #include "base/clock.h"
 #include "broker/bridge/passage.h"
 #include "broker/bridge/seeding.h"
+#include "broker/bridge/starter.h"
 #include "broker/mirror/mirror.h"
 
 #include <limits.h>
+
+/* A `none` mirror's first files are put in its local folder instead, and go with the seed. */
+static bool sends_starter(const struct settings *settings, const struct record *record)
+{
+	return settings->sandboxed &&
+	       (settings->access == ACCESS_RO ||
+		(settings->access == ACCESS_NONE && !record_is_mirrored(record)));
+}
 
 static int request_root(struct call *call, const struct record *record,
 			const struct backend *backend, bool seeded, struct err *err)
@@ -17,6 +26,7 @@ static int request_root(struct call *call, const struct record *record,
 	wire_put_str(&request, record->name);
 	wire_put_str(&request, record->owner);
 	wire_put_str(&request, seeded ? folder : "");
+	wire_put_u8(&request, sends_starter(call->settings, record));
 	return stream_send(call->stream, OP_CREATE, buf_span(&request), err);
 }
 
@@ -31,6 +41,10 @@ static int make_root(struct record *record, struct call *call, const struct back
 	/* Only a seed that was offered is sent, whatever the host asks for. */
 	if (answer.type == MSG_READY && source &&
 	    (seeding_send(call, record, source, err) < 0 ||
+	     stream_receive(&answer, call->stream, err) < 0))
+		return -1;
+	if (answer.type == MSG_READY && sends_starter(call->settings, record) &&
+	    (starter_send(call, record->name, err) < 0 ||
 	     stream_receive(&answer, call->stream, err) < 0))
 		return -1;
 	if (answer.type != MSG_DONE)
@@ -55,6 +69,9 @@ static int open_source(struct workspace *source, const struct record *record, st
 		return -1;
 	if (workspace_open(source, call->broker, path, err) < 0)
 		return settings_blame(call->settings, "workspace", err);
+	bool is_private = call->settings->sandboxed && call->settings->access == ACCESS_NONE;
+	if (is_private && starter_copy(source->root_fd, call, err) < 0)
+		return -1;
 	return mirror_forget(call->broker, record->name, err);
 }
 

@@ -10,7 +10,8 @@ const struct command_group command_groups[] = {
 	{ "Look after a mirror", COMMANDS(&command_sync, &command_conflicts) },
 	{ "Manage sandboxes",
 	  COMMANDS(&command_list, &command_explain, &command_recreate, &command_stop) },
-	{ "The broker itself", COMMANDS(&command_serve, &command_shutdown, &command_help) },
+	{ "The broker itself",
+	  COMMANDS(&command_init, &command_serve, &command_shutdown, &command_help) },
 	{ 0 },
 };
 

@@ -1,5 +1,8 @@
 """Config files and secret refs, as a caller meets them."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 YAML = """\
@@ -71,3 +74,93 @@ def test_the_next_start_sweeps_left_over_keys(local_broker):
     (left / "identity").write_text("key")
     local_broker.run("list")
     assert not left.exists()
+
+
+def explain(broker, text, *arguments, name="c.json5", **options):
+    (broker.dir / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return broker.run("explain", "--config", broker.dir / name, *arguments, **options)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_wide_encodings(local_broker, encoding):
+    text = "agents:\r\n  defaults:\r\n    workspace: /w/é\U0001f600\r\n".encode(encoding)
+    assert "/w/é\U0001f600" in explain(local_broker, text, name="c.yaml").out
+
+
+def test_includes_merge_and_variables_fill_in(local_broker):
+    (local_broker.dir / "a.inc").write_text("{sandbox: {mode: 'all', scope: 'shared'}}")
+    (local_broker.dir / "b.yaml").write_text("\nsandbox: {mode: non-main}\n")
+    text = """{env: {vars: {A: 'file', B: 'file'}}, other: '${QUIET}', agents: {defaults: {
+        $include: ['a.inc', 'b.yaml'], sandbox: {scope: 'session'},
+        workspace: '/${A}/${B}/$${A}/${a}/${UNSET}'}}}"""
+    result = explain(local_broker, text, "--json", env={"B": "${A}"})
+    sandbox = json.loads(result.out)["sandbox"]
+    assert (sandbox["mode"], sandbox["scope"]) == ("non-main", "session")
+    assert sandbox["effectiveHostWorkspaceRoot"] == "/file/${A}/${A}/${a}/${UNSET}"
+    assert "b.yaml:2" in result.out
+    assert "keeps ${UNSET}" in result.out + result.err
+    assert "QUIET" not in result.out + result.err
+
+
+def test_bad_includes_name_their_cause(local_broker):
+    folder = local_broker.dir / "sub"
+    folder.mkdir()
+    (local_broker.dir / "out.json").write_text("{}")
+    (folder / "link").symlink_to("../out.json")
+    (folder / "list").write_text("[]")
+    (folder / "twin").write_text("{}")
+    (folder / "hard").hardlink_to(folder / "twin")
+    for n in range(11):
+        (folder / f"d{n}").write_text(f"{{$include: 'd{n + 1}'}}")
+        (folder / f"w{n}").write_text(json.dumps({"$include": [f"w{n + 1}"] * 9 * (n < 8)}))
+    causes = {"../out.json": "outside", "link": "outside", "c.json5": "itself"}
+    causes |= {"list": "an object", "hard": "hard links", "d0": "limit of 10", "w0": "of 1000"}
+    for name, cause in causes.items():
+        text = f"{{a: 1, $include: '{name}'}}"
+        assert cause in explain(local_broker, text, name="sub/c.json5", status=1).err
+    roots = {"OPENCLAW_INCLUDE_ROOTS": str(local_broker.dir)}
+    explain(local_broker, "{$include: 'link'}", name="sub/c.json5", env=roots)
+
+
+def test_all_mistakes_come_at_once(local_broker):
+    text = """{agents: {defaults: {sandbox: {scop: 1,
+        docker: {network: ' Host', seccompProfile: 'unconfined', binds: ['a:/b']},
+        }}, list: [{id: 'a', sandbox: {docker: {network: 'container:x'}}},
+        {}]}}"""
+    issues = json.loads(explain(local_broker, text, "--json", status=1).out)["issues"]
+    leaves = [issue["path"].split(".")[-1] for issue in issues]
+    assert leaves == ["scop", "binds[0]", "network", "seccompProfile", "network", "list[1]"]
+    shown = explain(local_broker, text, status=1).err
+    assert all(issue["message"] in shown for issue in issues)
+
+
+def test_docker_env_applies_and_binds_do_not(broker):
+    broker.configure(docker={"env": {"A": "${TOKEN}", "B": "1"}}, isolation={"env": {"B": "2"}})
+    assert broker.sh("echo $A $B", env={"TOKEN": "hunter2"}) == "hunter2 2\n"
+    broker.configure(docker={"binds": ["/srv:/srv"]})
+    assert "isolation.binds" in broker.run("exec", "true", status=125).err
+    assert "hunter2" not in broker.run("explain", "--json", env={"TOKEN": "hunter2"}).out
+
+
+@pytest.mark.parametrize("access", ["none", "ro"])
+@pytest.mark.parametrize("kind", ["local", "remote", "mirror"])
+def test_a_private_workspace_starts_with_the_bootstrap_files(make_broker, kind, access):
+    mode = {} if kind == "local" else {"workspaceMode": kind}
+    broker = make_broker(backend="ssh" if mode else "local", workspaceAccess=access, **mode)
+    broker.put({"AGENTS.md": "a", "skills/x/SKILL.md": "b", "code.c": "c"})
+    broker.put({".gitignore": ".env\n", "skills/.env": "d"})
+    assert broker.sh("find . -type f | sort | xargs cat") == "ab"
+
+
+@pytest.mark.parametrize("name", [None, "new/c.json5"])
+@pytest.mark.parametrize("target", [[], ["--target", "me@[::1]:2222"]])
+def test_init_writes_a_starter_once(local_broker, name, target):
+    options = {"env": {"SANDBOX_CONFIG": name and str(local_broker.dir / name)}}
+    path = Path(local_broker.json("init", *target, **options)["path"])
+    assert path.stat().st_mode & 0o777 == 0o600
+    explained = local_broker.json("explain", **options)
+    assert explained["configPath"] == str(path)
+    assert explained["sandbox"]["backend"] == ("ssh" if target else "local")
+    path.write_text("mine")
+    assert "exists" in local_broker.run("init", status=1, **options).err
+    assert path.read_text() == "mine"

@@ -19,6 +19,7 @@ struct creation {
 	struct stream *stream;
 	/* Copies: the request is gone once the seed arrives. */
 	char *name, *owner, *seed_folder;
+	bool has_starter;
 	struct safe_dir base;
 	char *path;
 };
@@ -124,6 +125,19 @@ static int receive_seed(struct creation *creation, int root_fd, int state_fd, st
 	return syncfs(tree_fd) < 0 ? err_sys(err, "cannot flush the seed to disk") : 0;
 }
 
+static int receive_starter(struct creation *creation, int stage_fd, int root_fd, struct err *err)
+{
+	AUTO_FD int tree_fd = confine_open(root_fd, ROOT_WORKSPACE, O_RDONLY | O_DIRECTORY, 0);
+	if (tree_fd < 0)
+		return err_sys(err, "cannot open the new workspace");
+	/* The seed's manifest and pack go away with the stage. */
+	AUTO_FD int scratch_fd = make_folder(stage_fd, "starter", err);
+	if (scratch_fd < 0 || stream_send(creation->stream, MSG_READY, NO_PAYLOAD, err) < 0 ||
+	    seed_receive(creation->stream, tree_fd, scratch_fd, err) < 0)
+		return -1;
+	return syncfs(tree_fd) < 0 ? err_sys(err, "cannot flush the first files to disk") : 0;
+}
+
 static int build(struct creation *creation, int stage_fd, struct err *err)
 {
 	static const char *const folders[] = { ROOT_WORKSPACE, ROOT_HOME, ROOT_TMP };
@@ -140,8 +154,9 @@ static int build(struct creation *creation, int stage_fd, struct err *err)
 	}
 	if (root_mark(state_fd, creation->owner, err) < 0)
 		return -1;
-	if (*creation->seed_folder)
-		return receive_seed(creation, root_fd, state_fd, err);
+	if ((*creation->seed_folder && receive_seed(creation, root_fd, state_fd, err) < 0) ||
+	    (creation->has_starter && receive_starter(creation, stage_fd, root_fd, err) < 0))
+		return -1;
 	return file_sync_dir(root_fd) < 0 ? err_sys(err, "cannot flush the root to disk") : 0;
 }
 
@@ -191,6 +206,7 @@ int create_root(struct stream *stream, struct wire *request, struct err *err)
 	creation.name = xstrdup(wire_str(request));
 	creation.owner = xstrdup(wire_str(request));
 	creation.seed_folder = xstrdup(wire_str(request));
+	creation.has_starter = wire_u8(request);
 	request->bad |= !is_well_formed(&creation);
 	if (wire_finish(request, "request for a root", err) < 0 ||
 	    open_base(&creation, base, err) < 0)
