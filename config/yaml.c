@@ -9,6 +9,8 @@
 
 /* Text counts towards the limit too, or aliases could multiply one long string. */
 #define BYTES_PER_VALUE 64
+#define NO_BREAK_SPACE "\xc2\xa0"
+#define WIDE_SPACE "\xe3\x80\x80"
 
 struct anchor {
 	const char *name;
@@ -182,6 +184,11 @@ static int read_pair(struct members *own, struct members *merged, struct reader 
 		return -1;
 	if (!key->text.data || strlen(key->text.data) != key->text.len)
 		return fail(r, line, "a key must be text", "Put the key in quotes.");
+	/* Pasted from a web page, such an indent would quietly make this a key of the top level. */
+	if (plain && (text_starts_with(key->text.data, NO_BREAK_SPACE) ||
+		      text_starts_with(key->text.data, WIDE_SPACE)))
+		return fail(r, line, "this line is indented with a no-break or wide space",
+			    "Indent with ordinary spaces.");
 	const struct node *value = advance(r) < 0 ? NULL : read_value(r, depth);
 	if (!value)
 		return -1;

@@ -164,3 +164,15 @@ def test_init_writes_a_starter_once(local_broker, name, target):
     path.write_text("mine")
     assert "exists" in local_broker.run("init", status=1, **options).err
     assert path.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("agents:\n\u00a0\u00a0defaults: {}\n", "c.yaml:2: this line is indented with a no-break"),
+        ("agents:\n\tdefaults: {}\n", "never tabs"),
+        ("agents.defaults.sandbox.mode: all\n", "nested key"),
+    ],
+)
+def test_yaml_as_people_paste_it_names_the_cause(local_broker, text, cause):
+    assert cause in explain(local_broker, text, name="c.yaml", status=1).err
