@@ -38,6 +38,14 @@ static const char *check_pointer(const struct node *value)
 	return valid ? NULL : "a JSON pointer such as /ssh/key, or \"value\" in singleValue mode";
 }
 
+static const char *check_exec_id(const struct node *value)
+{
+	if (secret_is_exec_id(value->text.data))
+		return NULL;
+	return "up to 256 letters, digits and ._:/#-, starting with a letter or digit, with no . "
+	       "or .. between slashes";
+}
+
 static const char *check_main_key(const struct node *value)
 {
 	return value->text.len <= 128 && !strchr(value->text.data, ':') ?
@@ -381,7 +389,7 @@ const struct key session_keys[] = {
 static const struct key ref_variants[] = {
 	ROW("env", KEY_SECTION, REF_KEYS(check_variable)),
 	ROW("file", KEY_SECTION, REF_KEYS(check_pointer)),
-	ROW("exec", KEY_SECTION, REF_KEYS(NULL)),
+	ROW("exec", KEY_SECTION, REF_KEYS(check_exec_id)),
 	ROW("store", KEY_SECTION, REF_KEYS(check_variable)),
 	{ 0 },
 };
@@ -409,16 +417,18 @@ static const struct key file_provider_keys[] = {
 
 static const struct key exec_provider_keys[] = {
 	SOURCE_ROW,
-	ROW("command", KEY_STRING),
-	ROW("args", KEY_LIST, .max = 128),
-	ROW("timeoutMs", KEY_INTEGER, .flags = KEY_POSITIVE, .max = 120000),
-	ROW("noOutputTimeoutMs", KEY_INTEGER, .flags = KEY_POSITIVE, .max = 120000),
-	ROW("maxOutputBytes", KEY_SIZE, .flags = KEY_POSITIVE, .max = SECRET_MAX_BYTES),
-	ROW("jsonOnly", KEY_BOOL),
-	ROW("env", KEY_MAP),
-	ROW("passEnv", KEY_LIST, .max = 128),
-	ROW("trustedDirs", KEY_LIST, .max = 64),
-	ROW("pluginIntegration", KEY_MAP),
+	ROW("command", KEY_STRING, PROVIDER(command, 0)),
+	ROW("args", KEY_LIST, PROVIDER(args, 0), .max = 128),
+	ROW("timeoutMs", KEY_INTEGER, PROVIDER(timeout_ms, KEY_POSITIVE), .fallback = "5000",
+	    .max = 120000),
+	ROW("noOutputTimeoutMs", KEY_INTEGER, PROVIDER(silence_ms, KEY_POSITIVE), .max = 120000),
+	ROW("maxOutputBytes", KEY_SIZE, PROVIDER(max_bytes, KEY_POSITIVE), .fallback = "'1m'",
+	    .max = SECRET_MAX_BYTES),
+	ROW("jsonOnly", KEY_BOOL, PROVIDER(json_only, 0), .fallback = "true"),
+	ROW("env", KEY_MAP, PROVIDER(env, 0)),
+	ROW("passEnv", KEY_LIST, PROVIDER(pass_env, 0), .max = 128),
+	ROW("trustedDirs", KEY_LIST, PROVIDER(trusted_dirs, 0), .max = 64),
+	ROW("pluginIntegration", KEY_MAP, .flags = KEY_UNUSED),
 	{ 0 },
 };
 
@@ -427,7 +437,7 @@ static const struct key store_provider_keys[] = { SOURCE_ROW, { 0 } };
 static const struct key provider_variants[] = {
 	ROW("env", KEY_SECTION, .children = env_provider_keys),
 	ROW("file", KEY_SECTION, .children = file_provider_keys),
-	ROW("exec", KEY_SECTION, .flags = KEY_UNUSED, .children = exec_provider_keys),
+	ROW("exec", KEY_SECTION, .children = exec_provider_keys),
 	ROW("store", KEY_SECTION, .flags = KEY_UNUSED, .children = store_provider_keys),
 	{ 0 },
 };

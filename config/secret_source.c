@@ -2,6 +2,10 @@
 
 #include "base/text.h"
 
+#include <ctype.h>
+
+#define EXEC_ID_MAX_LEN 256
+
 static const char *const kind_names[] = {
 	[SECRET_UNSET] = "unset", [SECRET_INLINE] = "inline", [SECRET_ENV] = "env",
 	[SECRET_FILE] = "file",	  [SECRET_EXEC] = "exec",     [SECRET_STORE] = "store",
@@ -16,6 +20,11 @@ void secret_source_clear(struct secret_source *source)
 	free(source->provider.name);
 	free(source->provider.path);
 	strv_clear(&source->provider.allowlist);
+	free(source->provider.command);
+	strv_clear(&source->provider.args);
+	strv_clear(&source->provider.pass_env);
+	strv_clear(&source->provider.trusted_dirs);
+	strv_clear(&source->provider.env);
 	*source = (struct secret_source){ 0 };
 }
 
@@ -45,4 +54,15 @@ bool secret_is_variable_name(const char *name)
 {
 	size_t len = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
 	return *name >= 'A' && *name <= 'Z' && len <= 128 && !name[len];
+}
+
+bool secret_is_exec_id(const char *id)
+{
+	if (!isalnum((unsigned char)*id) || strlen(id) > EXEC_ID_MAX_LEN)
+		return false;
+	for (const char *c = id; *c; c++)
+		if (!isalnum((unsigned char)*c) && !strchr("._:/#-", *c))
+			return false;
+	AUTO_FREE char *closed = xasprintf("%s/", id);
+	return !strstr(closed, "/./") && !strstr(closed, "/../");
 }

@@ -24,7 +24,14 @@ struct secret_provider {
 	struct strv allowlist; /* env */
 	char *path;	       /* file: absolute */
 	bool single_value;     /* file: all of it is the value, rather than JSON */
-	uint64_t max_bytes;    /* file */
+	uint64_t max_bytes;    /* file: its size; exec: stdout and stderr together */
+
+	/* The rest is for exec. */
+	char *command; /* as written; NULL if the entry has none */
+	struct strv args, pass_env, trusted_dirs;
+	struct strv env; /* NAME=value; may hold secrets, so it is never shown or stored */
+	uint64_t timeout_ms, silence_ms; /* the latter is 0 if unset */
+	bool json_only;
 };
 
 /* Starts zeroed. A ref carries its provider's settings, so it resolves without the config. */
@@ -42,5 +49,6 @@ const char *secret_kind_name(enum secret_kind kind);
 /* SECRET_UNSET for any other name. */
 enum secret_kind secret_kind_named(const char *name);
 bool secret_is_variable_name(const char *name);
+bool secret_is_exec_id(const char *id);
 /* "inline" or "<source>:<provider>:<id>", never a value; NULL if unset. Free it. */
 char *secret_source_describe(const struct secret_source *source);

@@ -31,6 +31,49 @@ static bool decode_text(char **out, const json_t *value)
 	return *out || !value || json_is_null(value);
 }
 
+static json_t *encode_list(const struct strv *list)
+{
+	json_t *items = json_array();
+	for (size_t i = 0; i < list->count; i++)
+		json_array_append_new(items, encode_text(list->items[i]));
+	return items;
+}
+
+static void decode_list(struct strv *list, const json_t *items)
+{
+	for (size_t i = 0; i < json_array_size(items); i++) {
+		char *text;
+		if (decode_text(&text, json_array_get(items, i)) && text)
+			strv_push(list, text);
+	}
+}
+
+/* A provider's `env` may hold a token, so one that has any is left to the config of the day. */
+static json_t *encode_command(const struct secret_provider *provider)
+{
+	if (!provider->command || provider->env.count > 0)
+		return NULL;
+	return json_pack("{so so so so sI sI sb}", "command", encode_text(provider->command),
+			 "args", encode_list(&provider->args), "passEnv",
+			 encode_list(&provider->pass_env), "trustedDirs",
+			 encode_list(&provider->trusted_dirs), "timeoutMs",
+			 (json_int_t)provider->timeout_ms, "noOutputTimeoutMs",
+			 (json_int_t)provider->silence_ms, "jsonOnly", provider->json_only);
+}
+
+static void decode_command(struct secret_provider *provider, const json_t *value)
+{
+	decode_text(&provider->command, json_object_get(value, "command"));
+	decode_list(&provider->args, json_object_get(value, "args"));
+	decode_list(&provider->pass_env, json_object_get(value, "passEnv"));
+	decode_list(&provider->trusted_dirs, json_object_get(value, "trustedDirs"));
+	provider->timeout_ms = (uint32_t)json_integer_value(json_object_get(value, "timeoutMs"));
+	provider->silence_ms =
+		(uint32_t)json_integer_value(json_object_get(value, "noOutputTimeoutMs"));
+	provider->json_only = json_is_true(json_object_get(value, "jsonOnly"));
+	provider->undefined = !provider->command;
+}
+
 static json_t *encode_secret(const struct secret_source *source)
 {
 	const struct secret_provider *provider = &source->provider;
@@ -38,14 +81,14 @@ static json_t *encode_secret(const struct secret_source *source)
 		return json_null();
 	if (source->kind == SECRET_INLINE)
 		return json_pack("{ss}", "source", secret_kind_name(source->kind));
-	json_t *allowlist = provider->has_allowlist ? json_array() : json_null();
-	for (size_t i = 0; i < provider->allowlist.count; i++)
-		json_array_append_new(allowlist, json_string(provider->allowlist.items[i]));
-	return json_pack("{ss ss ss sb so so sb sI}", "source", secret_kind_name(source->kind),
+	json_t *allowlist =
+		provider->has_allowlist ? encode_list(&provider->allowlist) : json_null();
+	return json_pack("{ss ss ss sb so so sb sI so*}", "source", secret_kind_name(source->kind),
 			 "provider", provider->name, "id", source->id, "undefined",
 			 provider->undefined, "allowlist", allowlist, "path",
 			 encode_text(provider->path), "singleValue", provider->single_value,
-			 "maxBytes", (json_int_t)provider->max_bytes);
+			 "maxBytes", (json_int_t)provider->max_bytes, "exec",
+			 encode_command(provider));
 }
 
 static bool decode_secret(struct secret_source *source, json_t *value)
@@ -73,10 +116,9 @@ static bool decode_secret(struct secret_source *source, json_t *value)
 		.single_value = single_value,
 		.max_bytes = (uint64_t)max_bytes,
 	};
-	for (size_t i = 0; i < json_array_size(allowlist); i++)
-		if (json_is_string(json_array_get(allowlist, i)))
-			strv_add(&provider->allowlist,
-				 json_string_value(json_array_get(allowlist, i)));
+	decode_list(&provider->allowlist, allowlist);
+	if (source->kind == SECRET_EXEC)
+		decode_command(provider, json_object_get(value, "exec"));
 	return decode_text(&provider->path, path) &&
 	       (source->kind != SECRET_FILE || undefined || provider->path);
 }
@@ -127,7 +169,7 @@ static bool decode_block(struct settings *stored, json_t *block)
 	return valid && stored->ssh.workspace_root;
 }
 
-static void move_inline_secrets(struct settings *stored, struct settings *present)
+static void move_unstored_secrets(struct settings *stored, struct settings *present)
 {
 	for (const struct key *key = ssh_keys; key->name; key++) {
 		struct secret_source *to = (void *)((char *)stored + key->offset);
@@ -135,6 +177,12 @@ static void move_inline_secrets(struct settings *stored, struct settings *presen
 		if (key->type == KEY_SECRET && to->kind == SECRET_INLINE) {
 			*to = *from;
 			*from = (struct secret_source){ 0 };
+		} else if (key->type == KEY_SECRET && to->kind == SECRET_EXEC &&
+			   to->provider.undefined && from->kind == SECRET_EXEC &&
+			   text_equal(to->provider.name, from->provider.name)) {
+			struct secret_provider unstored = to->provider;
+			to->provider = from->provider;
+			from->provider = unstored;
 		}
 	}
 }
@@ -153,7 +201,7 @@ int settings_ssh_overlay(struct settings *settings, const char *json, struct err
 		return err_hint(err,
 				"Restore the state directory from a backup, or use a new one.");
 	}
-	move_inline_secrets(&stored, settings);
+	move_unstored_secrets(&stored, settings);
 	layers_clear_target(settings, ssh_keys);
 	settings->ssh = stored.ssh;
 	return 0;

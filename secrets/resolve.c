@@ -5,7 +5,8 @@
 #include "base/text.h"
 #include "config/caller.h"
 #include "config/node.h"
-#include "config/secret_source.h"
+#include "secrets/blame.h"
+#include "secrets/exec.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -163,32 +164,21 @@ static int from_file(struct secret *out, const struct secret_source *source, str
 	return 0;
 }
 
-static int from_provider(struct secret *out, const struct secret_source *source,
-			 const struct caller *caller, struct err *err)
-{
-	const char *kind = secret_kind_name(source->kind), *name = source->provider.name;
-	if (source->kind != SECRET_ENV && source->kind != SECRET_FILE) {
-		err_set(err, ERR_SECRET, "the source '%s' is not supported", kind);
-		return err_hint(err, "Use an env or file ref.");
-	}
-	if (source->provider.undefined) {
-		err_set(err, ERR_SECRET, "there is no %s provider named '%s'", kind, name);
-		return err_hint(err, "Add secrets.providers.%s with source \"%s\".", name, kind);
-	}
-	return source->kind == SECRET_ENV ? from_env(out, source, caller, err) :
-					    from_file(out, source, err);
-}
-
 int secret_resolve(struct secret *out, const struct secret_source *source,
 		   const struct caller *caller, struct err *err)
 {
 	secret_clear(out);
 	if (source->kind == SECRET_INLINE)
 		secret_set(out, span_of(source->text));
-	if (source->kind == SECRET_UNSET || source->kind == SECRET_INLINE ||
-	    from_provider(out, source, caller, err) == 0)
+	if (source->kind == SECRET_UNSET || source->kind == SECRET_INLINE)
 		return 0;
-	AUTO_FREE char *ref = secret_source_describe(source);
-	err->kind = ERR_SECRET;
-	return err_wrap(err, "cannot resolve the secret %s", ref);
+	size_t culprit;
+	if (source->kind == SECRET_EXEC)
+		return secret_exec(&culprit, &(struct secret_request){ source, out }, 1, caller,
+				   NULL, err);
+	if (secret_check_provider(source, err) < 0 ||
+	    (source->kind == SECRET_ENV ? from_env(out, source, caller, err) :
+					  from_file(out, source, err)) < 0)
+		return secret_blame(source, err);
+	return 0;
 }

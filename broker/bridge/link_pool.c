@@ -1,7 +1,9 @@
 #include "broker/bridge/link_pool.h"
 
+#include "backends/ssh/ssh.h"
 #include "base/clock.h"
 #include "base/thread.h"
+#include "secrets/cache.h"
 
 #define LINK_IDLE_MS (30 * MINUTE_MS)
 
@@ -14,12 +16,14 @@ struct link_pool {
 	pthread_mutex_t lock;
 	struct pooled *items;
 	size_t count;
+	struct secret_cache *secrets;
 };
 
 struct link_pool *link_pool_new(void)
 {
 	struct link_pool *pool = xcalloc(1, sizeof(*pool));
 	pthread_mutex_init(&pool->lock, NULL);
+	pool->secrets = secret_cache_new();
 	return pool;
 }
 
@@ -36,12 +40,14 @@ void link_pool_free(struct link_pool *pool)
 		link_close(pool->items[0].link);
 		forget(pool, 0);
 	}
+	secret_cache_free(pool->secrets);
 	free(pool->items);
 	free(pool);
 }
 
 void link_pool_tidy(struct link_pool *pool)
 {
+	secret_cache_expire(pool->secrets, clock_now_ms() - LINK_IDLE_MS);
 	LOCK_SCOPE(&pool->lock);
 	for (size_t i = pool->count; i-- > 0;) {
 		struct link *link = pool->items[i].link;
@@ -50,47 +56,68 @@ void link_pool_tidy(struct link_pool *pool)
 	}
 }
 
-/* Takes the route. */
-static struct link *find_or_start(struct link_pool *pool, struct span key,
-				  const struct backend *backend, struct route *route,
-				  struct err *err)
+/* Takes the route. Leaves *link NULL if there is none and none may be started. */
+static int find_or_start(struct link **link, struct link_pool *pool, struct span key,
+			 const struct backend *backend, struct route *route, bool may_start,
+			 struct err *err)
 {
 	LOCK_SCOPE(&pool->lock);
 	for (size_t i = pool->count; i-- > 0;) {
 		if (!span_equal(buf_span(&pool->items[i].key), key))
 			continue;
-		if (!link_is_down(pool->items[i].link)) {
-			backend->route_free(route);
-			return link_ref(pool->items[i].link);
-		}
-		forget(pool, i);
+		if (link_is_down(pool->items[i].link))
+			forget(pool, i);
+		else
+			*link = link_ref(pool->items[i].link);
 	}
-	struct link *link = link_new(backend, route, err);
-	if (!link)
-		return NULL;
+	if (*link || !may_start) {
+		backend->route_free(route);
+		return 0;
+	}
+	*link = link_new(backend, route, err);
+	if (!*link)
+		return -1;
 	struct pooled *pooled = ARRAY_PUSH(pool->items, pool->count);
 	buf_add(&pooled->key, key.data, key.len);
-	pooled->link = link;
-	return link_ref(link);
+	pooled->link = link_ref(*link);
+	return 0;
+}
+
+/* What providers answered earlier may find an open link, but a new login gets new answers. */
+static struct link *choose(struct call *call, const struct backend *backend,
+			   const struct settings *settings, struct err *err)
+{
+	struct link_pool *pool = call->broker->links;
+	uint64_t began = secret_cache_now(pool->secrets);
+	struct link *link = NULL;
+	for (bool anew = false; !link; anew = true) {
+		AUTO_ANSWERED struct answered answered = { .settings = *settings };
+		if (backend == &ssh_backend &&
+		    secret_cache_get(&answered, pool->secrets, anew ? began : SECRET_CACHE_ANY_AGE,
+				     settings, call->caller, &call->cancelled, err) < 0)
+			return NULL;
+		AUTO_BUF struct buf key = { 0 };
+		wire_put_str(&key, backend->name);
+		struct route *route = backend->route_new(&key, &answered.settings, call->caller,
+							 call->broker->state_dir, err);
+		if (!route || find_or_start(&link, pool, buf_span(&key), backend, route,
+					    anew || !answered.values, err) < 0)
+			return NULL;
+	}
+	return link;
 }
 
 struct link *link_pool_get(struct call *call, const struct backend *backend,
 			   const struct settings *settings, struct err *err)
 {
-	AUTO_BUF struct buf key = { 0 };
-	wire_put_str(&key, backend->name);
-	struct route *route =
-		backend->route_new(&key, settings, call->caller, call->broker->state_dir, err);
-	if (!route)
-		return NULL;
-	AUTO_LINK struct link *link =
-		find_or_start(call->broker->links, buf_span(&key), backend, route, err);
-
+	AUTO_LINK struct link *link = choose(call, backend, settings, err);
 	AUTO_STRV struct strv notices = { 0 };
 	int up = link ? 0 : -1;
 	while (up == 0 && (up = call_check_cancelled(call, err)) == 0)
 		up = link_wait(&notices, link, clock_now_ms() + CALL_CANCEL_POLL_MS, err);
 	for (size_t i = 0; i < notices.count; i++)
 		call_notice(call, "%s", notices.items[i]);
+	if (up < 0 && err->kind != ERR_CANCELLED)
+		secret_cache_forget(call->broker->links->secrets, settings, call->caller);
 	return up < 0 ? NULL : mem_take(&link);
 }

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 /*
@@ -49,6 +50,8 @@ int main(int argc, char **argv)
 {
 	fill_standard_fds();
 	signal(SIGPIPE, SIG_IGN);
+	/* The environment may hold secrets, which a core dump would keep. */
+	prctl(PR_SET_DUMPABLE, 0);
 
 	struct err err = { 0 };
 	struct invocation invocation = { 0 };

@@ -46,7 +46,7 @@ static void env_refs_read_the_callers_environment(void **state)
 	assert_refused("'$PATH'", "PATH is unset");
 	assert_refused("{source: 'env', provider: 'none', id: 'KEY'}", "allowlist");
 	assert_refused("{source: 'env', provider: 'json', id: 'KEY'}", "no env provider");
-	assert_refused("{source: 'exec', provider: 'run', id: 'k'}", "not supported");
+	assert_refused("{source: 'exec', provider: 'run', id: 'k'}", "cannot run /bin/x");
 	assert_refused("{source: 'store', provider: 'default', id: 'KEY'}", "not supported");
 }
 
