@@ -56,6 +56,8 @@ enum message_type {
 	 */
 	OP_INSPECT,
 	MSG_READY,
+	/* > u8 survey_topic, str base as for OP_CREATE. < MSG_DONE: as the topic says. */
+	OP_SURVEY,
 
 	/* A stream to a cell starts with MSG_SETTINGS (struct cell_settings), then one request. */
 	MSG_SETTINGS = 24,
@@ -126,6 +128,14 @@ enum message_type {
 enum aside_kind {
 	ASIDE_JAIL,	/* struct jail_status, before every request that enters the jail */
 	ASIDE_INCIDENT, /* str key under `isolation`, str what happened */
+};
+
+enum survey_topic {
+	SURVEY_NOTHING,
+	SURVEY_ROOT,	/* makes the base; str its path, u64 free bytes, u64 free inodes */
+	SURVEY_JAIL,	/* struct jail_status */
+	SURVEY_INOTIFY, /* u64 most instances, u64 most watches, u8 an instance is free */
+	SURVEY_LOGIND,	/* u8 it runs, u8 it kills this account's processes, u8 lingering */
 };
 
 enum settlement {

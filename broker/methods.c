@@ -32,6 +32,7 @@ static const struct method {
 	{ "explain", admin_explain, ADMIN, "path pathBase64" },
 	{ "recreate", admin_recreate, ADMIN, "all dryRun names discard" },
 	{ "sync", admin_sync, ADMIN, "dryRun list undo release" },
+	{ "doctor", admin_doctor, ADMIN, "" },
 	{ "stop", admin_stop, ADMIN, "" },
 };
 

@@ -6,6 +6,7 @@
 
 int admin_list(struct call *call, struct err *err);
 int admin_explain(struct call *call, struct err *err);
+int admin_doctor(struct call *call, struct err *err);
 int admin_recreate(struct call *call, struct err *err);
 int admin_sync(struct call *call, struct err *err);
 int admin_stop(struct call *call, struct err *err);

@@ -44,24 +44,25 @@ static char *expand_home(const char *base)
 	return xasprintf("%s%s", home ? home : "~", base + 1);
 }
 
-static int open_own_base(struct creation *creation, const char *taken, struct err *err)
+static int open_own_base(struct safe_dir *base, struct stream *stream, const char *taken,
+			 struct err *err)
 {
 	AUTO_FREE char *plain = path_normalize(taken);
 	AUTO_FREE char *own = xasprintf("%s-%u", plain, (unsigned)geteuid());
 	AUTO_FREE char *reason =
 		xasprintf("%s belongs to another account, so %s is used instead", plain, own);
-	safe_dir_clear(&creation->base);
-	if (safe_dir_open(&creation->base, own, true, err) < 0) {
+	safe_dir_clear(base);
+	if (safe_dir_open(base, own, true, err) < 0) {
 		err_hint(err,
 			 "Set ssh.workspaceRoot to a folder of your own, such as ~/sandboxes.");
 		return err_wrap(err, "%s", reason);
 	}
-	return stream_send_notice(creation->stream, reason, err);
+	return stream_send_notice(stream, reason, err);
 }
 
-static int open_base(struct creation *creation, const char *configured, struct err *err)
+int create_open_base(struct safe_dir *base, struct stream *stream, const char *configured,
+		     struct err *err)
 {
-	struct safe_dir *base = &creation->base;
 	AUTO_FREE char *path = expand_home(configured);
 	if (*path != '/') {
 		err_set(err, ERR_CONFIG, "\"%s\" gives no absolute path on the host", configured);
@@ -72,7 +73,7 @@ static int open_base(struct creation *creation, const char *configured, struct e
 	int result = safe_dir_open(base, path, true, err);
 	/* A folder that the system offers to all, such as /tmp, is nobody's in particular. */
 	if (base->foreign && (result < 0 || access(base->path, W_OK | X_OK) < 0))
-		return open_own_base(creation, path, err);
+		return open_own_base(base, stream, path, err);
 	if (result < 0 && err->sys_errno)
 		err_hint(err, "Set ssh.workspaceRoot to a folder that this account can write to.");
 	return result;
@@ -209,7 +210,7 @@ int create_root(struct stream *stream, struct wire *request, struct err *err)
 	creation.has_starter = wire_u8(request);
 	request->bad |= !is_well_formed(&creation);
 	if (wire_finish(request, "request for a root", err) < 0 ||
-	    open_base(&creation, base, err) < 0)
+	    create_open_base(&creation.base, stream, base, err) < 0)
 		return -1;
 
 	creation.path = path_join(creation.base.path, creation.name);

@@ -7,6 +7,7 @@
 #include "backends/worker/steward/create.h"
 #include "backends/worker/steward/halt.h"
 #include "backends/worker/steward/stage.h"
+#include "backends/worker/steward/survey.h"
 #include "base/fd.h"
 #include "base/path.h"
 
@@ -97,6 +98,8 @@ int steward_serve(struct stream *stream, struct err *err)
 		return operate(stream, &request.wire, stop, err);
 	case OP_INSPECT:
 		return operate(stream, &request.wire, inspect, err);
+	case OP_SURVEY:
+		return survey_host(stream, &request.wire, err);
 	default:
 		return stream_unexpected(&request, err);
 	}

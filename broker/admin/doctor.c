@@ -1,0 +1,217 @@
+/* `doctor`: the chain of checks, and those that lead up to a running worker. */
+#include "broker/admin/doctor.h"
+
+#include "base/clock.h"
+#include "broker/admin/admin.h"
+#include "broker/scope.h"
+#include "secrets/cache.h"
+
+#include <netdb.h>
+
+static int check_config(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	struct call *call = doctor->call;
+	if (call_resolve(call, err) < 0)
+		return -1;
+	/* Doctor may leave out the session, even where a tool call may not. */
+	struct settings settings = *call->settings;
+	settings.session_given = true;
+	if (settings_check_call(&settings, err) < 0 ||
+	    !(doctor->backend = scope_backend(&settings, err)) ||
+	    (doctor->backend == &ssh_backend &&
+	     ssh_choose_transport(&doctor->ssh, &settings, call->caller, err) < 0))
+		return -1;
+	buf_printf(detail, "%s; backend %s", settings.config_path ?: "no file",
+		   doctor->backend->name);
+	if (!settings.sandboxed)
+		buf_add_str(detail, "; this session is not sandboxed");
+	if (settings_check_workspace(&settings, err) == 0)
+		return VERDICT_OK;
+	buf_printf(detail, "; %s", err->msg);
+	return VERDICT_WARNING;
+}
+
+static int make_route(struct doctor *doctor, const struct settings *settings, struct err *err)
+{
+	AUTO_BUF struct buf key = { 0 };
+	struct call *call = doctor->call;
+	doctor->route = doctor->backend->route_new(&key, settings, call->caller,
+						   call->broker->state_dir, err);
+	return doctor->route ? 0 : -1;
+}
+
+static int check_secrets(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	struct call *call = doctor->call;
+	AUTO_ANSWERED struct answered answered = { 0 };
+	struct secret_cache *empty = secret_cache_new();
+	int status = secret_cache_get(&answered, empty, SECRET_CACHE_ANY_AGE, call->settings,
+				      call->caller, &call->cancelled, err);
+	secret_cache_free(empty);
+	if (status < 0 || make_route(doctor, &answered.settings, err) < 0)
+		return -1;
+	buf_add_str(detail, "every configured ref and file can be read");
+	return VERDICT_OK;
+}
+
+static int check_dns(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	if (doctor->ssh.proxied) {
+		buf_add_str(detail, "left to the proxy or to ssh");
+		return VERDICT_SKIPPED;
+	}
+	const char *host = doctor->ssh.target.host;
+	struct addrinfo *found, wanted = { .ai_socktype = SOCK_STREAM };
+	int failure = getaddrinfo(host, NULL, &wanted, &found);
+	if (failure) {
+		err_set(err, ERR_UNREACHABLE, "cannot look up %s: %s", host, gai_strerror(failure));
+		err_hint(err, "Check the name in ssh.target, and this machine's resolver or VPN.");
+		return settings_blame(doctor->call->settings, "ssh.target", err);
+	}
+	char address[NI_MAXHOST] = "";
+	getnameinfo(found->ai_addr, found->ai_addrlen, address, sizeof(address), NULL, 0,
+		    NI_NUMERICHOST);
+	freeaddrinfo(found);
+	buf_printf(detail, "%s is %s", host, address);
+	return VERDICT_OK;
+}
+
+static void connect_once(struct doctor *doctor)
+{
+	struct err *failure = &doctor->link_failure;
+	AUTO_LINK struct link *link = link_new(doctor->backend, mem_take(&doctor->route), failure);
+	int up = link ? 0 : -1;
+	while (up == 0 && (up = call_check_cancelled(doctor->call, failure)) == 0)
+		up = link_wait(&doctor->link_notices, link, clock_now_ms() + CALL_CANCEL_POLL_MS,
+			       failure);
+	if (up > 0)
+		doctor->link = mem_take(&link);
+	else if (link)
+		link_close(link);
+}
+
+/* One connection answers four checks: the kind of its failure tells how far it came. */
+static int judge(struct buf *detail, const struct doctor *doctor, enum err_kind kind,
+		 const char *success, struct err *err)
+{
+	if (!doctor->link && doctor->link_failure.kind == kind) {
+		*err = doctor->link_failure;
+		return -1;
+	}
+	buf_add_str(detail, success);
+	return VERDICT_OK;
+}
+
+static int check_tcp(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	connect_once(doctor);
+	AUTO_FREE char *success =
+		xasprintf("%s port %u answers%s", doctor->ssh.target.host, doctor->ssh.target.port,
+			  doctor->ssh.proxied ? " through the proxy or ssh" : "");
+	return judge(detail, doctor, ERR_UNREACHABLE, success, err);
+}
+
+static int check_host_key(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	if (judge(detail, doctor, ERR_HOST_KEY, "accepted", err) < 0)
+		return -1;
+	if (doctor->call->settings->ssh.strict_host_key_checking)
+		return VERDICT_OK;
+	buf_add_str(detail, ", but so would an unknown one be");
+	err_hint(err,
+		 "Add the host to your known hosts, and set ssh.strictHostKeyChecking to true.");
+	return VERDICT_WARNING;
+}
+
+static int check_login(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	AUTO_FREE char *success =
+		xasprintf("as %s, with %s", doctor->ssh.target.user, doctor->ssh.transport);
+	return judge(detail, doctor, ERR_AUTH, success, err);
+}
+
+static int check_worker(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	if (doctor->backend != &ssh_backend) {
+		if (make_route(doctor, doctor->call->settings, err) < 0)
+			return -1;
+		connect_once(doctor);
+	}
+	for (size_t i = 0; i < doctor->link_notices.count; i++)
+		call_notice(doctor->call, "%s", doctor->link_notices.items[i]);
+	return judge(detail, doctor, doctor->link_failure.kind, "runs, and speaks our protocol",
+		     err);
+}
+
+enum check_flag {
+	SSH_ONLY = 1,
+	NEEDED = 2, /* no later check can run without it */
+};
+
+static const struct check {
+	const char *name;
+	doctor_check *run;
+	unsigned flags;
+} checks[] = {
+	{ "config", check_config, NEEDED },
+	{ "secrets", check_secrets, NEEDED | SSH_ONLY },
+	{ "dns", check_dns, NEEDED | SSH_ONLY },
+	{ "tcp", check_tcp, NEEDED | SSH_ONLY },
+	{ "host key", check_host_key, NEEDED | SSH_ONLY },
+	{ "login", check_login, NEEDED | SSH_ONLY },
+	{ "worker", check_worker, NEEDED },
+	{ "root", doctor_root, 0 },
+	{ "disk", doctor_disk, 0 },
+	{ "isolation", doctor_isolation, 0 },
+	{ "inotify", doctor_inotify, 0 },
+	{ "logind", doctor_logind, 0 },
+	{ "round trip", doctor_round_trip, 0 },
+};
+
+/* Adds the check's line, and returns its verdict. */
+static int run_check(json_t *lines, const struct check *check, struct doctor *doctor, bool blocked)
+{
+	static const char *const names[] = { "failed", "ok", "warning", "skipped" };
+	AUTO_BUF struct buf detail = { 0 };
+	struct err err = { 0 };
+	int verdict = VERDICT_SKIPPED;
+	if (blocked)
+		buf_add_str(&detail, "not reached");
+	else if ((check->flags & SSH_ONLY) && doctor->backend != &ssh_backend)
+		buf_printf(&detail, "not needed on %s", doctor->backend->name);
+	else
+		verdict = check->run(&detail, doctor, &err);
+	bool failed = verdict == VERDICT_FAILED, has_fix = failed || verdict == VERDICT_WARNING;
+	json_array_append_new(
+		lines,
+		json_pack("{ss ss so so ss? so}", "name", check->name, "status",
+			  names[verdict - VERDICT_FAILED], "detail",
+			  json_text_or_null(failed ? err.msg : buf_str(&detail)), "fix",
+			  json_text_or_null(has_fix ? err.hint : NULL), "kind",
+			  failed ? err_kind_name(err.kind) : NULL, "configKey",
+			  json_text_or_null(has_fix && *err.config_key ? err.config_key : NULL)));
+	return verdict;
+}
+
+int admin_doctor(struct call *call, struct err *err)
+{
+	struct doctor doctor = { .call = call };
+	json_t *lines = json_array();
+	bool ok = true, blocked = false;
+	for (size_t i = 0; i < ARRAY_LEN(checks) && !call->cancelled; i++) {
+		if (run_check(lines, &checks[i], &doctor, blocked) == VERDICT_FAILED) {
+			ok = false;
+			blocked = checks[i].flags & NEEDED;
+		}
+	}
+	call_set(call, "ok", json_boolean(ok));
+	call_set(call, "checks", lines);
+	call_set_stream(call, NULL);
+	if (doctor.route)
+		doctor.backend->route_free(doctor.route);
+	if (doctor.link)
+		link_close(doctor.link);
+	link_unref(doctor.link);
+	strv_clear(&doctor.link_notices);
+	return call_check_cancelled(call, err);
+}

@@ -1,0 +1,142 @@
+/* The checks of `doctor` that ask the host's steward. */
+#include "broker/admin/doctor.h"
+
+#include "backends/isolation.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+
+#define DISK_FULL_BYTES MIB
+#define DISK_LOW_BYTES (1024 * MIB)
+#define DISK_LOW_FILES 10000
+#define INOTIFY_LOW_WATCHES 16384
+#define ROUND_TRIPS 3
+
+/* The answer lasts until the next question. */
+static int ask(struct message *answer, struct doctor *doctor, enum survey_topic topic,
+	       struct err *err)
+{
+	struct call *call = doctor->call;
+	AUTO_FREE char *base = doctor->backend->roots_dir(call->settings, call->broker->state_dir);
+	AUTO_BUF struct buf request = { 0 };
+	wire_put_u8(&request, (uint8_t)topic);
+	wire_put_str(&request, base);
+	call_set_stream(call, link_open_steward(doctor->link));
+	if (stream_send(call->stream, OP_SURVEY, buf_span(&request), err) < 0)
+		return -1;
+	return stream_expect(answer, call->stream, MSG_DONE, err);
+}
+
+int doctor_root(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	struct message answer;
+	if (ask(&answer, doctor, SURVEY_ROOT, err) < 0)
+		return -1;
+	buf_printf(detail, "%.4096s is safe and writable", wire_str(&answer.wire));
+	doctor->free_bytes = wire_u64(&answer.wire);
+	doctor->free_files = wire_u64(&answer.wire);
+	doctor->has_root = wire_done(&answer.wire);
+	return wire_finish(&answer.wire, "survey of the root", err);
+}
+
+int doctor_disk(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	if (!doctor->has_root) {
+		buf_add_str(detail, "not reached");
+		return VERDICT_SKIPPED;
+	}
+	text_add_size(detail, doctor->free_bytes);
+	buf_add_str(detail, " free");
+	if (doctor->free_files < DISK_LOW_FILES)
+		buf_printf(detail, ", and room for %" PRIu64 " more files", doctor->free_files);
+	else if (doctor->free_bytes >= DISK_LOW_BYTES)
+		return VERDICT_OK;
+	err_set(err, ERR_LIMIT, "the disk is full: %s", detail->data);
+	err_hint(err, "Free some space there, or keep sandboxes on another disk (%s).",
+		 doctor->backend == &ssh_backend ? "ssh.workspaceRoot" : "SANDBOX_STATE_DIR");
+	bool full = doctor->free_bytes < DISK_FULL_BYTES || doctor->free_files == 0;
+	return full ? VERDICT_FAILED : VERDICT_WARNING;
+}
+
+int doctor_isolation(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	const struct settings *settings = doctor->call->settings;
+	if (!settings->sandboxed || settings->isolation.mode == ISOLATION_OFF) {
+		buf_add_str(detail, "turned off in the config");
+		return VERDICT_SKIPPED;
+	}
+	struct message answer;
+	struct jail_status status;
+	if (ask(&answer, doctor, SURVEY_JAIL, err) < 0)
+		return -1;
+	jail_status_get(&status, &answer.wire);
+	if (wire_finish(&answer.wire, "survey of the jail", err) < 0)
+		return -1;
+	buf_add_str(detail, isolation_level_name(status.level));
+	if (status.level == LEVEL_BUBBLEWRAP)
+		return VERDICT_OK;
+	buf_add_str(detail, ", which is no full jail");
+	err_set(err, ERR_UNSUPPORTED, "isolation.mode is required, but the host gives %s",
+		detail->data);
+	err_hint(err, "%s", status.shortfall);
+	settings_blame(settings, "isolation.mode", err);
+	return settings->isolation.mode == ISOLATION_REQUIRED ? VERDICT_FAILED : VERDICT_WARNING;
+}
+
+int doctor_inotify(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	struct message answer;
+	if (ask(&answer, doctor, SURVEY_INOTIFY, err) < 0)
+		return -1;
+	uint64_t instances = wire_u64(&answer.wire), watches = wire_u64(&answer.wire);
+	bool available = wire_u8(&answer.wire);
+	if (wire_finish(&answer.wire, "survey of inotify", err) < 0)
+		return -1;
+	buf_printf(detail, "limits of %" PRIu64 " instances and %" PRIu64 " watches%s", instances,
+		   watches, available ? "" : "; no instance is left");
+	if (available && watches >= INOTIFY_LOW_WATCHES)
+		return VERDICT_OK;
+	err_hint(err,
+		 "Raise the sysctl fs.inotify.max_user_%s on the host, or mirrors may have to "
+		 "scan, which is slower.",
+		 available ? "watches" : "instances");
+	return VERDICT_WARNING;
+}
+
+int doctor_logind(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	struct message answer;
+	if (ask(&answer, doctor, SURVEY_LOGIND, err) < 0)
+		return -1;
+	bool running = wire_u8(&answer.wire), kills = wire_u8(&answer.wire);
+	bool lingers = wire_u8(&answer.wire);
+	if (wire_finish(&answer.wire, "survey of logind", err) < 0)
+		return -1;
+	if (!running) {
+		buf_add_str(detail, "not in use");
+		return VERDICT_OK;
+	}
+	buf_printf(detail, "KillUserProcesses is %s for this account; lingering is %s",
+		   kills ? "on" : "off", lingers ? "on" : "off");
+	if (!kills)
+		return VERDICT_OK;
+	err_hint(err, "Add the account to KillExcludeUsers in the host's logind.conf, or a "
+		      "sandbox's processes may end with the login that started them.");
+	return VERDICT_WARNING;
+}
+
+int doctor_round_trip(struct buf *detail, struct doctor *doctor, struct err *err)
+{
+	int64_t best_ms = INT64_MAX;
+	for (int i = 0; i < ROUND_TRIPS; i++) {
+		struct message answer;
+		int64_t start_ms = clock_now_ms();
+		if (ask(&answer, doctor, SURVEY_NOTHING, err) < 0)
+			return -1;
+		int64_t took_ms = clock_now_ms() - start_ms;
+		best_ms = took_ms < best_ms ? took_ms : best_ms;
+	}
+	buf_printf(detail, "%s%" PRId64 " ms", best_ms ? "" : "under ", best_ms ?: 1);
+	return VERDICT_OK;
+}

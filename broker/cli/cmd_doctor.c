@@ -1,0 +1,82 @@
+#include "base/text.h"
+#include "broker/cli/output.h"
+#include "broker/cli/rpc.h"
+
+#include <unistd.h>
+
+#define STATUS_WIDTH 9
+#define NAME_WIDTH 12
+
+static void add_column(struct buf *out, const char *text, enum style style, int width)
+{
+	output_add_styled(out, STDOUT_FILENO, style, text);
+	buf_printf(out, "%*s", width - (int)strlen(text), "");
+}
+
+static const char *member(const json_t *check, const char *key)
+{
+	return json_string_value(json_object_get(check, key)) ?: "";
+}
+
+static void add_check(struct buf *out, const json_t *check)
+{
+	const char *status = member(check, "status");
+	enum style style = text_equal(status, "ok")	 ? STYLE_GREEN :
+			   text_equal(status, "failed")	 ? STYLE_RED :
+			   text_equal(status, "warning") ? STYLE_YELLOW :
+							   STYLE_CYAN;
+	add_column(out, status, style, STATUS_WIDTH);
+	add_column(out, member(check, "name"), STYLE_BOLD, NAME_WIDTH);
+	output_add_member(out, check, "detail");
+	buf_add_char(out, '\n');
+}
+
+static void add_fix(struct buf *out, const json_t *check)
+{
+	buf_printf(out, "\nfix (%s): ", member(check, "name"));
+	output_add_member(out, check, "fix");
+	if (*member(check, "configKey")) {
+		buf_add_str(out, " See ");
+		output_add_member(out, check, "configKey");
+		buf_add_char(out, '.');
+	}
+	buf_add_char(out, '\n');
+}
+
+/* A failure's fix stands alone; the warnings' fixes are shown once nothing fails. */
+static void render(struct buf *out, const json_t *result)
+{
+	const json_t *checks = json_object_get(result, "checks");
+	bool ok = json_is_true(json_object_get(result, "ok"));
+	for (size_t i = 0; i < json_array_size(checks); i++)
+		add_check(out, json_array_get(checks, i));
+	for (size_t i = 0; i < json_array_size(checks); i++) {
+		const json_t *check = json_array_get(checks, i);
+		if (!text_equal(member(check, "status"), ok ? "warning" : "failed"))
+			continue;
+		add_fix(out, check);
+		if (!ok)
+			return;
+	}
+}
+
+static int run(const struct invocation *invocation, struct err *err)
+{
+	json_auto_t *result = rpc_run(invocation, &(struct rpc){ .method = "doctor" }, err);
+	if (!result || rpc_print(invocation, result, render, err) < 0)
+		return -1;
+	return json_is_true(json_object_get(result, "ok")) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static const struct example examples[] = {
+	{ "Try a host before using it", "sandbox doctor --target me@build.example.com" },
+	{ 0 },
+};
+
+const struct command command_doctor = {
+	.name = "doctor",
+	.summary = "Test each step from the config to the host",
+	.details = "It logs in anew, makes no sandbox, and exits 1 if a step fails.",
+	.examples = examples,
+	.run = run,
+};
