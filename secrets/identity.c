@@ -112,6 +112,11 @@ const char *identity_dir_write(struct identity_dir *dir, enum identity_part part
 	return dir->files[part] = path_join(dir->path, name);
 }
 
+const char *identity_dir_path(const struct identity_dir *dir)
+{
+	return dir->path;
+}
+
 void identity_dir_remove(struct identity_dir *dir)
 {
 	if (!dir)

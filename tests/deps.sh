@@ -27,6 +27,7 @@ test  libcmocka-dev        library cmocka
 test  python3-pytest       module  pytest
 test  python3-pytest-xdist module  xdist
 test  busybox              command busybox
+test  dropbear-bin         file    /usr/sbin/dropbear
 test  fish                 command fish
 test  tcsh                 command tcsh
 test  git                  command git

@@ -1,11 +1,16 @@
 #include "backends/ssh/known_hosts.h"
 
+#include "backends/ssh/login.h"
 #include "backends/ssh/ssh_words.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "base/wire.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
+#include <sys/stat.h>
 
 #define BLANKS " \t\r"
 #define HASHED_PREFIX "|1|"
@@ -98,6 +103,24 @@ void known_hosts_add(struct known_hosts *known, struct span text, const struct t
 	}
 }
 
+int known_hosts_load(struct known_hosts *known, const struct strv *files,
+		     const struct target *target, struct err *err)
+{
+	for (size_t i = 0; i < files->count; i++) {
+		const char *path = files->items[i];
+		struct stat status;
+		if (stat(path, &status) < 0 ? errno == ENOENT || errno == ENOTDIR :
+					      !S_ISREG(status.st_mode))
+			continue;
+		/* One that cannot be read is an error, since it might revoke the key. */
+		AUTO_BUF struct buf text = { 0 };
+		if (file_read(&text, AT_FDCWD, path, LOGIN_MAX_FILE_BYTES, err) < 0)
+			return -1;
+		known_hosts_add(known, buf_span(&text), target);
+	}
+	return 0;
+}
+
 const struct strv *known_hosts_keys(const struct known_hosts *known)
 {
 	return known->keys.count ? &known->keys : &known->portless_keys;
@@ -110,4 +133,26 @@ enum host_verdict known_hosts_judge(const struct known_hosts *known, const char 
 	if (strv_has(known_hosts_keys(known), key))
 		return HOST_TRUSTED;
 	return known->keys.count ? HOST_CHANGED : HOST_UNKNOWN;
+}
+
+int known_hosts_refuse(enum host_verdict verdict, const char *shown, const char *line,
+		       const char *label, const struct target *target, struct err *err)
+{
+	if (verdict == HOST_REVOKED) {
+		err_set(err, ERR_HOST_KEY, "the host key is revoked: %s", shown);
+		return err_hint(err, "Have the host's administrator give it a new key.");
+	}
+	bool changed = verdict == HOST_CHANGED;
+	err_set(err, ERR_HOST_KEY, "the host key %s %s",
+		changed ? "has changed: it is now" : "is unknown:", shown);
+	const char *lead = changed ? "Someone may be intercepting the connection. If the host's "
+				     "administrator confirms that fingerprint, put this line in "
+				     "place of the old one in" :
+				     "If that is the host's fingerprint, add this line to";
+	AUTO_FREE char *hint = xasprintf("%s %s: %s", lead, label, line);
+	if (strlen(hint) < sizeof(err->hint))
+		return err_hint(err, "%s", hint);
+	/* A long RSA key does not fit. */
+	return err_hint(err, "%s %s: the one that `ssh-keyscan -p %u %s` prints.", lead, label,
+			target->port, target->host);
 }

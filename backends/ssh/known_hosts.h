@@ -26,3 +26,10 @@ void known_hosts_add(struct known_hosts *known, struct span text, const struct t
 /* The keys that count: as in OpenSSH, the bare host's serve a port that has none of its own. */
 const struct strv *known_hosts_keys(const struct known_hosts *known);
 enum host_verdict known_hosts_judge(const struct known_hosts *known, const char *key);
+/* known_hosts_add() for each of the files that exists. */
+int known_hosts_load(struct known_hosts *known, const struct strv *files,
+		     const struct target *target, struct err *err);
+/* Sets the error for an untrusted key: `shown` has its fingerprint, and `line` belongs in `label`.
+ */
+int known_hosts_refuse(enum host_verdict verdict, const char *shown, const char *line,
+		       const char *label, const struct target *target, struct err *err);

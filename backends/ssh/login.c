@@ -9,6 +9,8 @@ void login_clear(struct login *login)
 	free(login->certificate_file);
 	free(login->agent_socket);
 	strv_clear(&login->default_keys);
+	free(login->proxy_command);
+	secret_clear(&login->passphrase);
 	*login = (struct login){ 0 };
 }
 
@@ -24,6 +26,9 @@ void login_put(struct buf *out, const struct login *login)
 	wire_put_str(out, login->certificate_file);
 	wire_put_str(out, login->agent_socket);
 	wire_put_strv(out, &login->default_keys);
+	wire_put_str(out, login->proxy_command);
+	/* Last, so that no growing of the buffer leaves a copy behind. */
+	wire_put_str(out, login->passphrase.data);
 }
 
 static char *optional_str(struct wire *wire)
@@ -43,6 +48,10 @@ int login_get(struct login *login, struct wire *wire, struct err *err)
 	login->certificate_file = optional_str(wire);
 	login->agent_socket = optional_str(wire);
 	wire_strv(wire, &login->default_keys);
+	login->proxy_command = optional_str(wire);
+	const char *passphrase = wire_str(wire);
+	if (*passphrase)
+		secret_set(&login->passphrase, span_of(passphrase));
 	if (wire_finish(wire, "a login request", err) < 0)
 		return -1;
 	return target_parse(&login->target, target, err);

@@ -8,6 +8,7 @@
 #include "backends/ssh/target.h"
 #include "base/clock.h"
 #include "base/wire.h"
+#include "secrets/secret.h"
 
 #define LOGIN_FD 3
 #define LOGIN_CONNECT_TIMEOUT_MS (10 * SECOND_MS)
@@ -18,6 +19,9 @@
 #define CERTIFICATE_SUFFIX "-cert.pub"
 /* The config key of an ERR_AUTH that is the fault of the certificate and not of the key. */
 #define LOGIN_BLAME_CERTIFICATE "certificate"
+#define LOGIN_BLAME_PASSPHRASE "passphrase"
+/* With this variable naming a FIFO that holds the passphrase, sandbox-ssh is ssh's askpass. */
+#define LOGIN_PASSPHRASE_PIPE "SANDBOX_SSH_PASSPHRASE_PIPE"
 
 /* Starts zeroed, and owns its strings. */
 struct login {
@@ -30,6 +34,8 @@ struct login {
 	char *certificate_file;	       /* NULL for the one beside each key */
 	char *agent_socket;	       /* or NULL */
 	struct strv default_keys;      /* a missing one is passed over */
+	char *proxy_command;	       /* a shell line that stands in for TCP, or NULL */
+	struct secret passphrase;
 };
 
 void login_clear(struct login *login);

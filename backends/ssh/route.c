@@ -252,7 +252,8 @@ static int prepare_programs(struct route *route, const struct settings *settings
 	if (!route->by_openssh && !route->choice.proxied)
 		return 0;
 	for (size_t i = 0; i < caller->env.count; i++)
-		if (!is_secret(caller->env.items[i], route, &settings->ssh))
+		if (!is_secret(caller->env.items[i], route, &settings->ssh) &&
+		    !text_starts_with(caller->env.items[i], "SANDBOX_SSH_"))
 			strv_add(&route->env, caller->env.items[i]);
 	/* ssh runs proxies with this, and a service account's own is often nologin. */
 	strv_setenv(&route->env, "SHELL", "/bin/sh");

@@ -1,17 +1,25 @@
 #include "backends/ssh/ssh.h"
 
 #include "backends/bootstrap.h"
+#include "backends/ssh/known_hosts.h"
 #include "backends/ssh/login.h"
+#include "backends/ssh/openssh.h"
 #include "backends/ssh/route.h"
 #include "backends/transport.h"
 #include "base/fd.h"
+#include "base/file.h"
 #include "base/frame.h"
 #include "base/path.h"
 #include "base/spawn.h"
 #include "base/stream.h"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+
+#define MAX_SAID_BYTES (64 * KIB)
 
 static char *ssh_host(const struct settings *settings, struct err *err)
 {
@@ -25,24 +33,90 @@ static char *ssh_roots_dir(const struct settings *settings, const char *state_di
 	return xstrdup(settings->ssh.workspace_root);
 }
 
-/* Writes what came as data into *dir, which is made only if there is any. */
-static int materialize(const char *paths[IDENTITY_PART_COUNT], struct identity_dir **dir,
-		       const struct route *route, struct err *err)
+/* What one login needs. Its files last exactly as long as it does. */
+struct attempt {
+	const struct route *route;
+	struct transport *transport;
+	char *helper;
+	struct identity_dir *dir; /* made only if it is needed */
+	struct login_files files;
+	int passphrase_fd;
+	struct login login;
+	struct strv env;
+	struct buf said; /* the end of the child's stderr */
+};
+
+static void attempt_clear(struct attempt *attempt)
 {
+	identity_dir_remove(attempt->dir);
+	free(attempt->files.revoked_keys);
+	free(attempt->files.passphrase_pipe);
+	fd_drop(&attempt->passphrase_fd);
+	login_clear(&attempt->login);
+	strv_clear(&attempt->env);
+	buf_clear(&attempt->said);
+}
+
+static int need_dir(struct attempt *attempt, struct err *err)
+{
+	if (!attempt->dir)
+		attempt->dir = identity_dir_create(attempt->route->state_dir, err);
+	return attempt->dir ? 0 : -1;
+}
+
+static int materialize(struct attempt *attempt, struct err *err)
+{
+	const char **paths = attempt->files.parts;
 	for (enum identity_part part = 0; part < IDENTITY_PART_COUNT; part++) {
-		const struct material *material = &route->materials[part];
+		const struct material *material = &attempt->route->materials[part];
 		paths[part] = material->file;
-		if (!material->data.data)
-			continue;
-		if (!*dir)
-			*dir = identity_dir_create(route->state_dir, err);
-		if (*dir)
-			paths[part] =
-				identity_dir_write(*dir, part, secret_span(&material->data), err);
-		if (!paths[part])
+		if (material->data.data &&
+		    (need_dir(attempt, err) < 0 ||
+		     !(paths[part] = identity_dir_write(attempt->dir, part,
+							secret_span(&material->data), err))))
 			return -1;
 	}
 	return 0;
+}
+
+/* A FIFO keeps the passphrase off the disk, and dies with the daemon. */
+static int offer_passphrase(struct attempt *attempt, struct err *err)
+{
+	const struct secret *passphrase = &attempt->route->passphrase.data;
+	if (!passphrase->data || !attempt->route->program)
+		return 0;
+	if (need_dir(attempt, err) < 0)
+		return -1;
+	char *path = path_join(identity_dir_path(attempt->dir), "passphrase");
+	attempt->files.passphrase_pipe = path;
+	if (mkfifo(path, 0600) < 0 ||
+	    (attempt->passphrase_fd = open(path, O_RDWR | O_CLOEXEC)) < 0 ||
+	    fd_write_all(attempt->passphrase_fd, passphrase->data, passphrase->len) < 0)
+		return err_sys(err, "cannot make the pipe %s", path);
+	strv_setenv(&attempt->env, LOGIN_PASSPHRASE_PIPE, path);
+	strv_setenv(&attempt->env, "SSH_ASKPASS", attempt->helper);
+	strv_setenv(&attempt->env, "SSH_ASKPASS_REQUIRE", "force");
+	return 0;
+}
+
+/* Without strict checking, ssh would go on past an @revoked line, but not past this list. */
+static int list_revoked_keys(struct attempt *attempt, struct err *err)
+{
+	const struct login *login = &attempt->login;
+	__attribute__((cleanup(known_hosts_clear))) struct known_hosts known = { 0 };
+	if (known_hosts_load(&known, &login->known_hosts_files, &login->target, err) < 0)
+		return -1;
+	if (known.revoked.count == 0)
+		return 0;
+	if (need_dir(attempt, err) < 0)
+		return -1;
+	AUTO_BUF struct buf text = { 0 };
+	for (size_t i = 0; i < known.revoked.count; i++)
+		buf_printf(&text, "%s\n", known.revoked.items[i]);
+	const char *folder = identity_dir_path(attempt->dir);
+	attempt->files.revoked_keys = path_join(folder, "revoked");
+	AUTO_FD int dir_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return file_replace(dir_fd, "revoked", buf_span(&text), 0600, err);
 }
 
 static void describe_login(struct login *login, const struct route *route,
@@ -64,61 +138,147 @@ static void describe_login(struct login *login, const struct route *route,
 		strv_add(&login->known_hosts_files, paths[IDENTITY_KNOWN_HOSTS]);
 	strv_extend(&login->known_hosts_files, &route->known_hosts_files);
 	strv_extend(&login->default_keys, &route->hops[0].identity_files);
+	if (route->passphrase.data.data)
+		secret_set(&login->passphrase, secret_span(&route->passphrase.data));
 }
 
-/* Turns the part that sandbox-ssh blames into the config key that set it. */
+/* Turns the part that is to blame into the config key that set it. */
 static int blame(const struct route *route, struct err *err)
 {
-	enum identity_part part = err->kind == ERR_HOST_KEY ? IDENTITY_KNOWN_HOSTS : IDENTITY_KEY;
+	const struct material *part =
+		&route->materials[err->kind == ERR_HOST_KEY ? IDENTITY_KNOWN_HOSTS : IDENTITY_KEY];
 	if (strcmp(err->config_key, LOGIN_BLAME_CERTIFICATE) == 0)
-		part = IDENTITY_CERTIFICATE;
+		part = &route->materials[IDENTITY_CERTIFICATE];
+	if (strcmp(err->config_key, LOGIN_BLAME_PASSPHRASE) == 0)
+		part = &route->passphrase;
 	if (err->kind == ERR_HOST_KEY || err->kind == ERR_AUTH)
-		return err_key(err, "%s", route->materials[part].config_key);
+		return err_key(err, "%s", part->config_key);
 	return err->kind == ERR_UNREACHABLE ? err_key(err, "%s", route->target_config_key) : -1;
 }
 
-static int await_login(struct transport *transport, int login_fd, struct err *err)
+/* Takes what stderr holds now. Returns false at its end. */
+static bool listen_to_child(struct attempt *attempt)
 {
-	if (fd_wait(login_fd, POLLIN, clock_now_ms() + LOGIN_TIMEOUT_MS) <= 0) {
-		err_set(err, ERR_UNREACHABLE, "the login did not finish within %d s",
-			(int)(LOGIN_TIMEOUT_MS / SECOND_MS));
-		return err_hint(err, "Check that name lookup, the host and ssh-agent answer.");
+	ssize_t got =
+		fd_read_into(&attempt->said, attempt->transport->diagnostics_fd, MAX_SAID_BYTES);
+	bool open = got > 0 || (got < 0 && errno == EAGAIN);
+	if (attempt->said.len > MAX_SAID_BYTES)
+		buf_consume(&attempt->said, attempt->said.len - MAX_SAID_BYTES);
+	return open;
+}
+
+static int await_input(struct attempt *attempt, int fd, struct err *err)
+{
+	int64_t deadline_ms = clock_now_ms() + LOGIN_TIMEOUT_MS;
+	struct pollfd watched[] = { { fd, POLLIN, 0 },
+				    { attempt->transport->diagnostics_fd, POLLIN, 0 } };
+	while (clock_now_ms() < deadline_ms) {
+		poll(watched, ARRAY_LEN(watched), clock_timeout_ms(deadline_ms));
+		if (!listen_to_child(attempt))
+			watched[1].fd = -1;
+		if (watched[0].revents)
+			return 0;
 	}
+	err_set(err, ERR_UNREACHABLE, "the login did not finish within %d s",
+		(int)(LOGIN_TIMEOUT_MS / SECOND_MS));
+	return err_hint(err, "Check that name lookup, any proxy, the host and ssh-agent answer.");
+}
+
+/* A child may close its stream just before it says why. */
+static int explain_failure(struct attempt *attempt, struct err *err)
+{
+	int64_t deadline_ms = clock_now_ms() + SECOND_MS;
+	while (clock_now_ms() < deadline_ms &&
+	       fd_wait(attempt->transport->diagnostics_fd, POLLIN, deadline_ms) > 0 &&
+	       listen_to_child(attempt))
+		;
+	return openssh_explain(buf_str(&attempt->said), attempt->route,
+			       attempt->login.known_hosts_label, err);
+}
+
+static int await_libssh(struct attempt *attempt, int login_fd, struct err *err)
+{
+	if (await_input(attempt, login_fd, err) < 0)
+		return -1;
 	__attribute__((cleanup(frame_reader_clear))) struct frame_reader reader = { 0 };
 	struct frame answer;
 	if (frame_read(&answer, &reader, login_fd, err) <= 0)
-		return transport_failure(transport, err);
+		return explain_failure(attempt, err);
 	struct wire wire = wire_over(answer.payload);
-	if (answer.type == MSG_ERROR)
-		return wire_err(&wire, err);
-	wire_strv(&wire, &transport->notices);
+	if (answer.type == MSG_ERROR) {
+		wire_err(&wire, err);
+		bool proxy_failed = err->kind == ERR_UNREACHABLE && attempt->login.proxy_command;
+		return proxy_failed ? explain_failure(attempt, err) : -1;
+	}
+	wire_strv(&wire, &attempt->transport->notices);
+	if (attempt->route->overruled)
+		strv_add(&attempt->transport->notices, attempt->route->choice.reason);
 	return wire_finish(&wire, "the login's result", err);
 }
 
-/* The identity files last exactly as long as this function. */
-static int log_in(struct transport *transport, char *program, const struct route *route,
-		  struct err *err)
+static int log_in_by_libssh(struct attempt *attempt, struct err *err)
 {
-	AUTO_IDENTITY_DIR struct identity_dir *dir = NULL;
-	const char *paths[IDENTITY_PART_COUNT];
-	if (materialize(paths, &dir, route, err) < 0)
-		return -1;
-	AUTO_LOGIN struct login login;
-	describe_login(&login, route, paths);
-	AUTO_BUF struct buf request = { 0 };
-	login_put(&request, &login);
-
+	struct login *login = &attempt->login;
+	AUTO_FREE char *proxy = openssh_proxy(&attempt->env, attempt->route, &attempt->files);
+	if (proxy && !(login->proxy_command = ssh_config_expand_command(proxy, &login->target))) {
+		err_set(err, ERR_CONFIG, "the ProxyCommand in ~/.ssh/config has an unknown token");
+		return err_hint(err, "Use only %%h, %%n, %%p, %%r and %%%%.");
+	}
 	int ends[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return err_sys(err, "cannot make a socket pair");
 	AUTO_FD int ours = ends[0], theirs = ends[1];
-	char *argv[] = { program, NULL }, *env[] = { NULL };
-	if (transport_spawn(transport, argv, env, theirs, err) < 0)
+	char *argv[] = { attempt->helper, NULL };
+	if (transport_spawn(attempt->transport, argv, strv_array(&attempt->env), theirs, err) < 0)
 		return -1;
 	fd_drop(&theirs);
-	if (frame_write(ours, &(struct frame){ .payload = buf_span(&request) }) < 0)
-		return transport_failure(transport, err);
-	return await_login(transport, ours, err) < 0 ? blame(route, err) : 0;
+	AUTO_BUF struct buf request = { 0 };
+	login_put(&request, login);
+	int sent = frame_write(ours, &(struct frame){ .payload = buf_span(&request) });
+	explicit_bzero(request.data, request.len);
+	return sent < 0 ? transport_failure(attempt->transport, err) :
+			  await_libssh(attempt, ours, err);
+}
+
+static int log_in_by_openssh(struct attempt *attempt, struct err *err)
+{
+	struct transport *transport = attempt->transport;
+	if (!attempt->route->strict && list_revoked_keys(attempt, err) < 0)
+		return -1;
+	AUTO_STRV struct strv argv = { 0 };
+	openssh_command(&argv, &attempt->env, attempt->route, &attempt->files);
+	if (transport_spawn(transport, argv.items, strv_array(&attempt->env), -1, err) < 0 ||
+	    await_input(attempt, transport->fd, err) < 0)
+		return -1;
+	if (recv(transport->fd, &(char){ 0 }, 1, MSG_PEEK) <= 0)
+		return explain_failure(attempt, err);
+	if (strstr(buf_str(&attempt->said), "HAS CHANGED"))
+		strv_addf(&transport->notices,
+			  "the host key of %s has changed; going on, since "
+			  "ssh.strictHostKeyChecking is off",
+			  attempt->login.target.host);
+	return 0;
+}
+
+static int log_in(struct transport *transport, char *helper, const struct route *route,
+		  struct err *err)
+{
+	__attribute__((cleanup(attempt_clear))) struct attempt attempt = {
+		.route = route,
+		.transport = transport,
+		.helper = helper,
+		.passphrase_fd = -1,
+	};
+	strv_extend(&attempt.env, &route->env);
+	if (materialize(&attempt, err) < 0 || offer_passphrase(&attempt, err) < 0)
+		return -1;
+	describe_login(&attempt.login, route, attempt.files.parts);
+	if ((route->by_openssh ? log_in_by_openssh : log_in_by_libssh)(&attempt, err) == 0)
+		return 0;
+	/* The child leads a group, which takes in any proxy that is stuck. */
+	if (transport->pid > 0 && (route->by_openssh || route->choice.proxied))
+		kill(-transport->pid, SIGTERM);
+	return blame(route, err);
 }
 
 static int ssh_open(struct transport *transport, const struct route *route, struct err *err)

@@ -1,5 +1,6 @@
 /* Works offline, and asks the same functions that decide real calls. */
 #include "backends/protocol.h"
+#include "backends/ssh/ssh.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "broker/admin/admin.h"
@@ -120,6 +121,12 @@ static int add_place(json_t *sandbox, struct call *call, struct err *err)
 		 in_place		   ? wanted.workspace :
 					     own_workspace);
 	set_text(sandbox, "drift", drifted ? problem.msg : NULL);
+	struct ssh_choice choice;
+	if (backend == &ssh_backend &&
+	    ssh_choose_transport(&choice, settings, call->caller, &problem) == 0)
+		json_object_set_new(sandbox, "transport",
+				    json_pack("{s:s,s:o}", "name", choice.transport, "reason",
+					      json_text_or_null(choice.reason)));
 	json_object_set_new(sandbox, "credentials",
 			    backend->in_place ? json_array() : credentials(&settings->ssh));
 	return 0;

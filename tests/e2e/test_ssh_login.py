@@ -150,7 +150,9 @@ def test_default_keys_and_known_hosts_come_from_the_callers_home(ssh_broker, ssh
     assert works(ssh_broker)
 
 
-def test_the_callers_agent_is_used(ssh_broker, sshd, start_agent):
+@pytest.mark.parametrize("transport", ["libssh", "openssh"])
+def test_the_callers_agent_is_used(ssh_broker, sshd, start_agent, transport):
+    ssh_broker.configure(ssh={"transport": transport})
     ssh_broker.configure(ssh={"identityFile": None})
     assert refusal(ssh_broker).kind == "auth"
     start_agent(ssh_broker, sshd.client_key)
@@ -267,7 +269,8 @@ def test_a_closed_port_is_unreachable(ssh_broker, sshd):
     assert "refused" in error.message
 
 
-def test_an_ipv6_target(make_sshd, make_broker):
+@pytest.mark.parametrize("transport", ["libssh", "openssh"])
+def test_an_ipv6_target(make_sshd, make_broker, transport):
     try:
         with socket.create_server(("::1", 0), family=socket.AF_INET6) as probe:
             port = probe.getsockname()[1]
@@ -276,7 +279,7 @@ def test_an_ipv6_target(make_sshd, make_broker):
     sshd = make_sshd(config=f"ListenAddress [::1]:{port}")
     broker = make_broker(sshd=sshd)
     trust(broker, f"[::1]:{port} {public(sshd.host_key)}")
-    broker.configure(ssh={"target": f"{broker.login.name}@[::1]:{port}"})
+    broker.configure(ssh={"target": f"{broker.login.name}@[::1]:{port}", "transport": transport})
     assert works(broker)
 
 

@@ -29,6 +29,7 @@ class Pipe:
         request = text(sshd.target(port=port)) + text(command) + b"\1"
         request += struct.pack(">I", 1) + text(known_hosts) + text(known_hosts)
         request += text(sshd.client_key) + text("") + text("") + struct.pack(">I", 0)
+        request += text("") + text("")
         self.socket, stream = socket.socketpair()
         self.login, login = socket.socketpair()
         with stream, login:

@@ -15,6 +15,7 @@ from .processes import end_trees, end_users_of
 from .waiting import PATIENCE, wait_for
 
 _SSHD = "/usr/sbin/sshd"
+_DROPBEAR = "/usr/sbin/dropbear"
 _RC_FILES = (".bashrc", ".cshrc", ".zshenv", ".config/fish/config.fish")
 
 
@@ -51,6 +52,8 @@ class SshdOptions:
     """Accept only certificates made by sign()."""
     wrapper: str = ""
     """Shell text that runs in place of each command, which is in $SSH_ORIGINAL_COMMAND."""
+    dropbear: bool = False
+    """Dropbear serves instead, and ignores `config`, `path`, `user_ca` and `wrapper`."""
     busybox: bool = False
     """/bin and /usr/bin hold BusyBox alone."""
     noexec: Sequence[Path | str] = ()
@@ -67,6 +70,8 @@ class Sshd:
         self.options = options = options or SshdOptions()
         if options.shell or options.rc or options.busybox or options.noexec or options.mount:
             lab.need_mounts("a host with its own shell or mounts")
+        if options.dropbear:
+            lab.need_mounts("Dropbear, which reads keys from real homes,")
         shell = _installed(options.shell) if options.shell else "/bin/sh"
         self.dir = lab.new_dir(prefix="sshd")
         self.port = 0
@@ -93,6 +98,9 @@ class Sshd:
         for name in _RC_FILES if self.options.rc else ():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             (home / name).write_text(self.options.rc + "\n")
+        if self.options.dropbear:
+            (home / ".ssh").mkdir()
+            shutil.copy(self.authorized_keys, home / ".ssh")
         account.adopt(home)
         return home
 
@@ -143,12 +151,26 @@ class Sshd:
             for target in {os.path.realpath(folder) for folder in SYSTEM_PATH.split(":")}:
                 mounts.bind(self.dir / "busybox", target)
 
+    def _dropbear_argv(self) -> list[str]:
+        if not os.path.exists(_DROPBEAR):
+            raise Unavailable("dropbear is not installed")
+        key = f"{self.host_key}.dropbear"
+        convert = [_installed("dropbearconvert"), "openssh", "dropbear", str(self.host_key), key]
+        subprocess.run(convert, check=True, capture_output=True)
+        return [_DROPBEAR, "-FEs", "-r", key, "-p", f"127.0.0.1:{self.port}", "-P", "/run/pid"]
+
     def _listen(self) -> bool:
         (self.dir / "config").write_text(self._config_text())
-        before = self.log().count("Server listening")
+        argv, ready = (
+            [_SSHD, "-D", "-f", f"{self.dir}/config", "-E", f"{self.dir}/log"],
+            "Server listening",
+        )
+        if self.options.dropbear:
+            argv, ready = self._dropbear_argv(), "Not backgrounding"
+        before = self.log().count(ready)
         with (self.dir / "log").open("ab") as log:
             self._process = process = subprocess.Popen(
-                [_SSHD, "-D", "-f", self.dir / "config", "-E", self.dir / "log"],
+                argv,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -157,7 +179,7 @@ class Sshd:
                 preexec_fn=self._enter_namespace if self.lab.can_mount else None,
             )
         wait_for(
-            lambda: process.poll() is not None or self.log().count("Server listening") > before,
+            lambda: process.poll() is not None or self.log().count(ready) > before,
             "sshd to listen",
         )
         return process.poll() is None
@@ -191,7 +213,9 @@ class Sshd:
         return (self.dir / "log").read_text(errors="replace")
 
     def logins(self) -> int:
-        return self.log().count("Accepted publickey for ")
+        return self.log().count(
+            "Pubkey auth succeeded" if self.options.dropbear else "Accepted publickey for "
+        )
 
     def target(self, account: Account | None = None, port: int = 0) -> str:
         return f"{(account or self.lab.default_account).name}@127.0.0.1:{port or self.port}"

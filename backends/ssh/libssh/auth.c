@@ -8,6 +8,7 @@
 
 struct attempts {
 	ssh_session session;
+	const char *passphrase;
 	ssh_key certificate; /* the configured one, or NULL */
 	int outcome;	     /* of the last offer */
 	struct buf tried;    /* for the error */
@@ -38,14 +39,17 @@ static int refuse_passphrase(const char *prompt, char *answer, size_t len, int e
 	return -1;
 }
 
-static ssh_key load_key(bool *encrypted, const char *path)
+static ssh_key load_key(bool *encrypted, const struct attempts *attempts, const char *path)
 {
 	ssh_key key = NULL;
 	*encrypted = false;
-	return ssh_pki_import_privkey_file(path, NULL, refuse_passphrase, encrypted, &key) ==
-			       SSH_OK ?
-		       key :
-		       NULL;
+	if (ssh_pki_import_privkey_file(path, NULL, refuse_passphrase, encrypted, &key) == SSH_OK)
+		return key;
+	if (*encrypted && attempts->passphrase &&
+	    ssh_pki_import_privkey_file(path, attempts->passphrase, refuse_passphrase, encrypted,
+					&key) == SSH_OK)
+		return key;
+	return NULL;
 }
 
 /* Offers the key with its certificate, if it has one, and then alone. */
@@ -57,7 +61,7 @@ static void offer_key(struct attempts *attempts, ssh_key key, const char *path, 
 		ssh_pki_import_cert_file(beside_path, &beside);
 	ssh_key certificate = attempts->certificate ?: beside;
 	/* A certificate cannot be taken off a key again, so it goes on a second copy. */
-	ssh_key certified = certificate ? load_key(&(bool){ false }, path) : NULL;
+	ssh_key certified = certificate ? load_key(&(bool){ false }, attempts, path) : NULL;
 	if (certified && ssh_pki_copy_cert_to_privkey(certificate, certified) == SSH_OK)
 		attempts->outcome = ssh_userauth_publickey(attempts->session, NULL, certified);
 	if (may_go_on(attempts))
@@ -70,17 +74,21 @@ static void offer_key(struct attempts *attempts, ssh_key key, const char *path, 
 static int offer_configured_key(struct attempts *attempts, const char *path, struct err *err)
 {
 	bool encrypted;
-	ssh_key key = load_key(&encrypted, path);
+	ssh_key key = load_key(&encrypted, attempts, path);
 	if (key) {
 		offer_key(attempts, key, path, "the configured key");
 		ssh_key_free(key);
 		return 0;
 	}
+	if (encrypted && attempts->passphrase) {
+		err_set(err, ERR_AUTH, "the passphrase does not unlock the configured key");
+		err_hint(err, "Correct ssh.passphrase; `ssh-keygen -y -f KEY` tests one.");
+		return err_key(err, LOGIN_BLAME_PASSPHRASE);
+	}
 	if (encrypted) {
 		err_set(err, ERR_AUTH, "the configured key needs a passphrase");
-		return err_hint(err,
-				"Load it into ssh-agent and take it out of the config, or use a "
-				"key without one.");
+		return err_hint(err, "Set ssh.passphrase, or load the key into ssh-agent and take "
+				     "it out of the config.");
 	}
 	err_set(err, ERR_AUTH, "the configured key is not a private key");
 	return err_hint(err,
@@ -105,7 +113,7 @@ static void offer_default_keys(struct attempts *attempts, const struct strv *pat
 		if (access(path, F_OK) < 0)
 			continue;
 		bool encrypted;
-		ssh_key key = load_key(&encrypted, path);
+		ssh_key key = load_key(&encrypted, attempts, path);
 		if (key)
 			offer_key(attempts, key, path, path);
 		else
@@ -154,6 +162,7 @@ int authenticate(ssh_session session, const struct login *login, struct err *err
 {
 	__attribute__((cleanup(attempts_clear))) struct attempts attempts = {
 		.session = session,
+		.passphrase = login->passphrase.data,
 		.outcome = SSH_AUTH_DENIED,
 	};
 	if (login->certificate_file &&

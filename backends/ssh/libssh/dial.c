@@ -3,6 +3,8 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/spawn.h"
+#include "base/strv.h"
 
 #include <netdb.h>
 #include <netinet/tcp.h>
@@ -32,8 +34,8 @@ int dial(const struct target *target, int64_t timeout_ms, struct err *err)
 	int failure = getaddrinfo(target->host, port, &wanted, &addresses);
 	if (failure) {
 		err_set(err, ERR_UNREACHABLE, "cannot look up the host: %s", gai_strerror(failure));
-		return err_hint(err, "Check the name in ssh.target; aliases from ~/.ssh/config "
-				     "are not read.");
+		return err_hint(err,
+				"Check the name in ssh.target, and its HostName in ~/.ssh/config.");
 	}
 	int fd = -1;
 	int64_t deadline_ms = clock_now_ms() + timeout_ms;
@@ -47,4 +49,24 @@ int dial(const struct target *target, int64_t timeout_ms, struct err *err)
 		err_set(err, ERR_UNREACHABLE, "cannot reach the host: %s", strerror(errno));
 	freeaddrinfo(addresses);
 	return fd;
+}
+
+int dial_proxy(pid_t *pid, const char *command, struct err *err)
+{
+	int ends[2];
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return err_sys(err, "cannot make a socket pair");
+	AUTO_FD int ours = ends[0], theirs = ends[1];
+	AUTO_STRV struct strv argv = { 0 };
+	strv_add(&argv, "/bin/sh");
+	strv_add(&argv, "-c");
+	strv_addf(&argv, "exec %s", command);
+	int fds[] = { theirs, theirs, STDERR_FILENO };
+	struct spawn spawn = { .path = argv.items[0],
+			       .argv = argv.items,
+			       .env = environ,
+			       .fds = fds,
+			       .fd_count = ARRAY_LEN(fds) };
+	*pid = spawn_start(&spawn, err);
+	return *pid < 0 ? -1 : fd_take(&ours);
 }

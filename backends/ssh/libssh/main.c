@@ -20,6 +20,20 @@
 /* How long the server may take over each step of the login. */
 #define STEP_TIMEOUT_SECONDS 20L
 
+static pid_t proxy_pid = -1;
+
+/* The passphrase goes back into the pipe, for the next key or host. */
+static int answer_askpass(const char *pipe_path, const char *question)
+{
+	char text[PIPE_BUF];
+	AUTO_FD int fd = open(pipe_path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
+	if (fd < 0 || !text_starts_with(question, "Enter passphrase for key"))
+		return 1;
+	ssize_t len = fd_read(fd, text, sizeof(text));
+	return len <= 0 || fd_write_all(fd, text, (size_t)len) < 0 ||
+	       fd_write_all(STDOUT_FILENO, text, (size_t)len) < 0;
+}
+
 static int read_request(struct login *login, struct err *err)
 {
 	__attribute__((cleanup(frame_reader_clear))) struct frame_reader reader = { 0 };
@@ -41,7 +55,8 @@ static void end_on_hangup(bool enabled)
 
 static int handshake(ssh_session session, const struct login *login, struct err *err)
 {
-	int fd = dial(&login->target, LOGIN_CONNECT_TIMEOUT_MS, err);
+	int fd = login->proxy_command ? dial_proxy(&proxy_pid, login->proxy_command, err) :
+					dial(&login->target, LOGIN_CONNECT_TIMEOUT_MS, err);
 	if (fd < 0)
 		return -1;
 	ssh_options_set(session, SSH_OPTIONS_FD, &fd);
@@ -63,7 +78,7 @@ static struct pump *log_in(struct strv *notices, ssh_session session, const stru
 			   struct err *err)
 {
 	__attribute__((cleanup(known_hosts_clear))) struct known_hosts known = { 0 };
-	if (trust_load(&known, login, err) < 0)
+	if (known_hosts_load(&known, &login->known_hosts_files, &login->target, err) < 0)
 		return NULL;
 	trust_prefer_known(session, &known);
 	if (handshake(session, login, err) < 0 ||
@@ -92,10 +107,14 @@ static struct pump *serve_request(ssh_session session, const struct login *login
 	return pump;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	prctl(PR_SET_DUMPABLE, 0);
 	signal(SIGPIPE, SIG_IGN);
+	const char *pipe_path = getenv(LOGIN_PASSPHRASE_PIPE);
+	if (argc == 2 && pipe_path)
+		return answer_askpass(pipe_path, argv[1]);
+	fcntl(LOGIN_FD, F_SETFD, FD_CLOEXEC);
 
 	struct err err;
 	AUTO_LOGIN struct login login = { 0 };
@@ -117,5 +136,7 @@ int main(void)
 	ssh_set_blocking(session, 0);
 	ssh_disconnect(session);
 	ssh_free(session);
+	if (proxy_pid > 0)
+		kill(proxy_pid, SIGHUP);
 	return status;
 }

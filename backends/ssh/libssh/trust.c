@@ -1,11 +1,6 @@
 #include "backends/ssh/libssh/trust.h"
 
-#include "base/file.h"
 #include "base/text.h"
-
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/stat.h>
 
 static const struct {
 	const char *key_prefix, *algorithms;
@@ -16,23 +11,6 @@ static const struct {
 	{ "ecdsa-sha2-nistp521 ", "ecdsa-sha2-nistp521" },
 	{ "ssh-rsa ", "rsa-sha2-512,rsa-sha2-256" },
 };
-
-int trust_load(struct known_hosts *known, const struct login *login, struct err *err)
-{
-	for (size_t i = 0; i < login->known_hosts_files.count; i++) {
-		const char *path = login->known_hosts_files.items[i];
-		struct stat status;
-		if (stat(path, &status) < 0 ? errno == ENOENT || errno == ENOTDIR :
-					      !S_ISREG(status.st_mode))
-			continue;
-		/* One that cannot be read is an error, since it might revoke the key. */
-		AUTO_BUF struct buf text = { 0 };
-		if (file_read(&text, AT_FDCWD, path, LOGIN_MAX_FILE_BYTES, err) < 0)
-			return -1;
-		known_hosts_add(known, buf_span(&text), &login->target);
-	}
-	return 0;
-}
 
 static bool trusts_type(const struct known_hosts *known, const char *key_prefix)
 {
@@ -87,19 +65,6 @@ static int get_server_key(struct server_key *out, ssh_session session, struct er
 	return out->line ? 0 : err_set(err, ERR_HOST_KEY, "the host's key cannot be read");
 }
 
-/* A long RSA key does not fit a hint, so then the hint names the command that prints it. */
-static int hint_to_trust(const struct server_key *key, const struct login *login, const char *lead,
-			 struct err *err)
-{
-	AUTO_FREE char *name = known_hosts_name(&login->target);
-	AUTO_FREE char *hint =
-		xasprintf("%s %s: %s %s", lead, login->known_hosts_label, name, key->line);
-	if (strlen(hint) < sizeof(err->hint))
-		return err_hint(err, "%s", hint);
-	return err_hint(err, "%s %s: the one that `ssh-keyscan -p %u %s` prints.", lead,
-			login->known_hosts_label, login->target.port, login->target.host);
-}
-
 int trust_check(struct strv *notices, ssh_session session, const struct known_hosts *known,
 		const struct login *login, struct err *err)
 {
@@ -107,29 +72,15 @@ int trust_check(struct strv *notices, ssh_session session, const struct known_ho
 	if (get_server_key(&key, session, err) < 0)
 		return -1;
 	enum host_verdict verdict = known_hosts_judge(known, key.line);
-	if (verdict == HOST_REVOKED) {
-		err_set(err, ERR_HOST_KEY, "the host key is revoked: %s", key.shown);
-		return err_hint(err, "Have the host's administrator give it a new key.");
-	}
 	if (verdict == HOST_CHANGED && !login->strict)
 		strv_addf(notices,
 			  "the host key of %s has changed to %s; going on, since "
 			  "ssh.strictHostKeyChecking is off",
 			  login->target.host, key.shown);
-	if (verdict == HOST_TRUSTED || !login->strict)
+	if (verdict == HOST_TRUSTED || (!login->strict && verdict != HOST_REVOKED))
 		return 0;
-	if (verdict == HOST_CHANGED) {
-		err_set(err, ERR_HOST_KEY, "the host key has changed: it is now %s", key.shown);
-		return hint_to_trust(
-			&key, login,
-			"Someone may be intercepting the connection. If the host's "
-			"administrator confirms that fingerprint, put this line in place "
-			"of the old one in",
-			err);
-	}
-	err_set(err, ERR_HOST_KEY, "the host key is unknown%s: %s",
-		known->authorities.count ? ", and host certificates are not supported" : "",
-		key.shown);
-	return hint_to_trust(&key, login, "If that is the host's fingerprint, add this line to",
-			     err);
+	AUTO_FREE char *name = known_hosts_name(&login->target);
+	AUTO_FREE char *line = xasprintf("%s %s", name, key.line);
+	return known_hosts_refuse(verdict, key.shown, line, login->known_hosts_label,
+				  &login->target, err);
 }

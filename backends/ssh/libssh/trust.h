@@ -6,7 +6,6 @@
 
 #include <libssh/libssh.h>
 
-int trust_load(struct known_hosts *known, const struct login *login, struct err *err);
 /* Before connecting: asks a server with several keys for one that is known. */
 void trust_prefer_known(ssh_session session, const struct known_hosts *known);
 /* After connecting, before any credential is offered. */

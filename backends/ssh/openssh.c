@@ -1,0 +1,174 @@
+#include "backends/ssh/openssh.h"
+
+#include "backends/bootstrap.h"
+#include "backends/ssh/login.h"
+#include "base/account.h"
+#include "base/text.h"
+
+#include <unistd.h>
+
+/* The command line beats the user's file. */
+static const char *const fixed_options[] = {
+	"AddKeysToAgent=no",
+	"CheckHostIP=no",
+	"ClearAllForwardings=yes",
+	"ControlMaster=no",
+	"ControlPath=none",
+	"EscapeChar=none",
+	"FingerprintHash=sha256",
+	"ForkAfterAuthentication=no",
+	"ForwardAgent=no",
+	"ForwardX11=no",
+	"GSSAPIDelegateCredentials=no",
+	"KbdInteractiveAuthentication=no",
+	"LogLevel=INFO",
+	"NumberOfPasswordPrompts=1",
+	"PasswordAuthentication=no",
+	"PermitLocalCommand=no",
+	"RemoteCommand=none",
+	"StdinNull=no",
+	"Tunnel=no",
+	"VisualHostKey=no",
+};
+
+/* The path goes by a variable, which ssh expands once and does not parse. */
+static void add_path(struct buf *option, struct strv *env, const char *path)
+{
+	buf_printf(option, " ${SANDBOX_SSH_%zu}", env->count);
+	strv_addf(env, "SANDBOX_SSH_%zu=%s", env->count, path);
+}
+
+static void add_path_option(struct strv *argv, struct strv *env, const char *name, const char *path)
+{
+	if (!path || access(path, F_OK) < 0)
+		return;
+	struct buf option = { 0 };
+	buf_printf(&option, "-o%s", name);
+	add_path(&option, env, path);
+	strv_push(argv, buf_take(&option));
+}
+
+static void add_credentials(struct strv *argv, struct strv *env, const struct route *route,
+			    size_t index, const struct login_files *files)
+{
+	const struct ssh_config *hop = &route->hops[index];
+	/* BatchMode would rule out the askpass program too. No other question can come up. */
+	strv_addf(argv, "-oBatchMode=%s", files->passphrase_pipe ? "no" : "yes");
+	add_path_option(argv, env, "IdentityFile", files->parts[IDENTITY_KEY]);
+	add_path_option(argv, env, "CertificateFile", files->parts[IDENTITY_CERTIFICATE]);
+	/* ssh takes ~ from the user database, so it would miss the keys in another HOME. */
+	bool other_home = !text_equal(strv_getenv(env, "HOME") ?: account_home(), account_home());
+	if (other_home || files->parts[IDENTITY_KEY]) {
+		strv_add(argv, "-oIdentityFile=none");
+		for (size_t i = 0; i < hop->identity_files.count; i++)
+			add_path_option(argv, env, "IdentityFile", hop->identity_files.items[i]);
+		for (size_t i = 0; i < hop->certificate_files.count; i++)
+			add_path_option(argv, env, "CertificateFile",
+					hop->certificate_files.items[i]);
+	}
+	if (hop->agent_socket && !hop->agent_in_doubt)
+		add_path_option(argv, env, "IdentityAgent", hop->agent_socket);
+	else if (!hop->agent_in_doubt)
+		strv_add(argv, "-oIdentityAgent=none");
+}
+
+/* Not every version expands variables in this option. */
+static void add_revoked_keys(struct strv *argv, const char *path)
+{
+	struct buf option = { 0 };
+	buf_add_str(&option, "-oRevokedHostKeys=\"");
+	for (; *path; path++)
+		buf_printf(&option, "%s%c", strchr("\"\\", *path) ? "\\" : "", *path);
+	buf_add_char(&option, '"');
+	strv_push(argv, buf_take(&option));
+}
+
+static void add_trust(struct strv *argv, struct strv *env, const struct route *route, size_t index,
+		      const struct login_files *files)
+{
+	const struct ssh_config *hop = &route->hops[index];
+	const char *configured = files->parts[IDENTITY_KNOWN_HOSTS];
+	bool strict = route->strict || index > 0;
+	strv_addf(argv, "-oStrictHostKeyChecking=%s", strict ? "yes" : "no");
+	strv_addf(argv, "-oUpdateHostKeys=%s",
+		  route->update_host_keys && index == 0 ? "yes" : "no");
+	if (!strict && files->revoked_keys)
+		add_revoked_keys(argv, files->revoked_keys);
+	if (!hop->has_known_hosts_command)
+		strv_addf(argv,
+			  "-oKnownHostsCommand=/bin/sh -c 'echo \"$0$*\" >&2' " OPENSSH_KEY_MARK
+			  " %zu %%H %%t %%f %%K",
+			  index);
+	if (strict && !configured && hop->known_hosts_in_doubt)
+		return;
+	struct buf option = { 0 };
+	/* Without strict checking, ssh adds new keys to the first file. */
+	buf_printf(&option, "-oUserKnownHostsFile%s", strict ? "" : " /dev/null");
+	if (configured)
+		add_path(&option, env, configured);
+	for (size_t i = 0; (!configured || index > 0) && i < hop->known_hosts_files.count; i++)
+		add_path(&option, env, hop->known_hosts_files.items[i]);
+	strv_push(argv, buf_take(&option));
+}
+
+/* All but the destination. proxy is the command that reaches this hop, or NULL. */
+static void add_options(struct strv *argv, struct strv *env, const struct route *route,
+			size_t index, const struct login_files *files, const char *proxy)
+{
+	const struct ssh_config *hop = &route->hops[index];
+	strv_add(argv, route->program);
+	strv_add(argv, "-T");
+	strv_add(argv, "-F");
+	strv_add(argv, hop->path ?: "none");
+	for (size_t i = 0; i < ARRAY_LEN(fixed_options); i++)
+		strv_addf(argv, "-o%s", fixed_options[i]);
+	strv_addf(argv, "-oConnectTimeout=%d", (int)(2 * LOGIN_CONNECT_TIMEOUT_MS / SECOND_MS));
+	if (hop->target.has_user)
+		strv_addf(argv, "-l%s", hop->target.user);
+	if (hop->target.has_port)
+		strv_addf(argv, "-p%u", hop->target.port);
+	if (proxy)
+		strv_addf(argv, "-oProxyCommand=%s", proxy);
+	add_credentials(argv, env, route, index, files);
+	add_trust(argv, env, route, index, files);
+}
+
+/* The line names a variable for each word, so that the shell parses none of them. NULL if no jump.
+ */
+static char *jump_command(struct strv *env, const struct route *route,
+			  const struct login_files *files)
+{
+	char *inner = NULL;
+	for (size_t index = route->hop_count - 1; index > 0; index--) {
+		AUTO_STRV struct strv argv = { 0 };
+		add_options(&argv, env, route, index, files, inner);
+		strv_add(&argv, "--");
+		strv_add(&argv, route->hops[index].target.alias);
+		struct buf line = { 0 };
+		for (size_t i = 0; i < argv.count; i++) {
+			buf_printf(&line, " \"$SANDBOX_SSH_%zu\"%s", env->count,
+				   i ? "" : " -W '[%h]:%p'");
+			strv_addf(env, "SANDBOX_SSH_%zu=%s", env->count, argv.items[i]);
+		}
+		free(inner);
+		inner = buf_take(&line);
+	}
+	return inner;
+}
+
+char *openssh_proxy(struct strv *env, const struct route *route, const struct login_files *files)
+{
+	return jump_command(env, route, files) ?: xstrdup(route->hops[0].proxy_command);
+}
+
+void openssh_command(struct strv *argv, struct strv *env, const struct route *route,
+		     const struct login_files *files)
+{
+	AUTO_FREE char *proxy = jump_command(env, route, files);
+	add_options(argv, env, route, 0, files, proxy);
+	strv_add(argv, "-oSessionType=default");
+	strv_add(argv, "--");
+	strv_add(argv, route->hops[0].target.alias);
+	/* The empty line shows that the login is done. */
+	strv_add(argv, "echo; " BOOTSTRAP_COMMAND);
+}

@@ -1,0 +1,23 @@
+/* The system ssh (OpenSSH 8.7 or later), as the transport or as the way through jump hosts. */
+#pragma once
+
+#include "backends/ssh/route.h"
+
+/* Starts the line "<hop> <name> <type> <fingerprint> <base64>" for each host key that ssh meets. */
+#define OPENSSH_KEY_MARK "offered-host-key:"
+
+/* Where one login's material is. Any may be NULL. */
+struct login_files {
+	const char *parts[IDENTITY_PART_COUNT];
+	char *revoked_keys, *passphrase_pipe;
+};
+
+/* Both add to env what the command relies on. */
+void openssh_command(struct strv *argv, struct strv *env, const struct route *route,
+		     const struct login_files *files);
+/* The ProxyCommand that reaches the host, with its tokens unexpanded, or NULL. */
+char *openssh_proxy(struct strv *env, const struct route *route, const struct login_files *files);
+
+/* Turns what ssh or a proxy said before it gave up into an error. Returns -1. */
+int openssh_explain(const char *said, const struct route *route, const char *known_hosts_label,
+		    struct err *err);
