@@ -100,13 +100,12 @@ static void question_clear(struct question *question)
 static int ask_provider(struct entry *entry, const struct question *question, size_t first,
 			const atomic_bool *cancelled)
 {
-	AUTO_FREE struct secret_request *requests = NULL;
+	AUTO_FREE struct secret_request *requests = xcalloc(question->count, sizeof(*requests));
 	size_t count = 0, culprit;
 	for (size_t i = first; i < question->count; i++) {
 		const struct secret_source *ref = question->slots[i].ref;
 		if (text_equal(ref->provider.name, question->slots[first].ref->provider.name))
-			*ARRAY_PUSH(requests, count) =
-				(struct secret_request){ ref, &entry->values[i] };
+			requests[count++] = (struct secret_request){ ref, &entry->values[i] };
 	}
 	if (secret_exec(&culprit, requests, count, question->caller, cancelled, &entry->failure) ==
 	    0)

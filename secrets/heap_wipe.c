@@ -45,7 +45,7 @@ void *realloc(void *block, size_t size)
 		return block;
 	/* Growing by at least half keeps many small steps from copying the block each time. */
 	size_t grown = held + held / 2;
-	void *moved = malloc(size > held && size < grown ? grown : size);
+	void *moved = malloc(size > held && size < grown ? grown : size ?: 1);
 	if (moved && block) {
 		memcpy(moved, block, size < held ? size : held);
 		free(block);

@@ -178,7 +178,7 @@ static int run_check(json_t *lines, const struct check *check, struct doctor *do
 	if (blocked)
 		buf_add_str(&detail, "not reached");
 	else if ((check->flags & SSH_ONLY) && doctor->backend != &ssh_backend)
-		buf_printf(&detail, "not needed on %s", doctor->backend->name);
+		buf_add_str(&detail, "not needed on this backend");
 	else
 		verdict = check->run(&detail, doctor, &err);
 	bool failed = verdict == VERDICT_FAILED, has_fix = failed || verdict == VERDICT_WARNING;
