@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from test_ssh_login import fingerprint, identity_files, public, refusal, trust, works
 
-from harness import make_key
+from harness import make_key, wait_for
 
 both = pytest.mark.parametrize("transport", ["libssh", "openssh"])
 
@@ -26,7 +26,8 @@ def test_an_alias(make_broker, sshd, transport):
     marker = broker.dir / "ran"
     ssh_config(broker, f"Include *.conf\nPermitLocalCommand yes\nLocalCommand touch {marker}\n")
     alias = f"Host Box\r\n HostName=127.0.0.1\n User {broker.login.name}\n Port {sshd.port}\n"
-    ssh_config(broker, alias + ' IdentityFile "~/a key"\n RemoteCommand false\n', "a.conf")
+    alias += ' IdentityFile "~/a key"\n RemoteCommand false\n'
+    ssh_config(broker, alias, "a.conf")
     shutil.copy(sshd.client_key, broker.home / "a key")
     assert works(broker)
     assert not marker.exists()
@@ -129,3 +130,17 @@ def test_what_only_openssh_reads_picks_it(ssh_broker, sshd):
     assert "config:2" in chosen(ssh_broker)["reason"]
     trust(ssh_broker, f"box {public(sshd.host_key)}")
     assert works(ssh_broker)
+
+
+def test_host_keys_are_updated_when_asked(lab, make_sshd, make_broker):
+    second = make_key(lab.new_dir() / "key", "ecdsa")
+    broker = make_broker(sshd=make_sshd(config=f"HostKey {second}"), ssh={"updateHostKeys": True})
+    assert works(broker)
+    wait_for(lambda: public(second).split()[1] in (broker.dir / "known_hosts").read_text())
+
+
+def test_openssh_writes_nothing_without_strict_checking(make_broker):
+    broker = make_broker(ssh={"transport": "openssh", "strictHostKeyChecking": False})
+    trust(broker, "")
+    assert works(broker)
+    assert (broker.dir / "known_hosts").read_text() == ""
