@@ -5,6 +5,7 @@
 #include "broker/bridge/bridge.h"
 #include "broker/bridge/confinement.h"
 #include "broker/params.h"
+#include "broker/policy.h"
 #include "broker/tools/tools.h"
 
 #define COMMON_PARAMS "agent session progress"
@@ -12,28 +13,27 @@
 #define SUGGESTION_DISTANCE 3
 #define MAX_TRIES 4
 
-enum method_kind { ADMIN, TOOL, WRITING_TOOL };
-
 static const struct method {
 	const char *name;
 	int (*run)(struct call *call, struct err *err);
-	enum method_kind kind;
+	const char *tool; /* whose policy it follows; NULL for an admin's method */
 	const char *params;
 } methods[] = {
-	{ "exec", tool_exec, TOOL,
-	  "command argv workdir env stdin encoding timeoutSeconds attach" },
-	{ "read", tool_read, TOOL, PATH_PARAMS "offset cursor limit encoding optional attach" },
-	{ "ls", tool_ls, TOOL, PATH_PARAMS "limit" },
-	{ "write", tool_write, WRITING_TOOL, PATH_PARAMS "content encoding attach" },
-	{ "edit", tool_edit, WRITING_TOOL, PATH_PARAMS "edits oldText newText" },
-	{ "apply_patch", tool_apply_patch, WRITING_TOOL, "input" },
-	{ "conflicts", admin_conflicts, ADMIN, "show drop attach" },
-	{ "list", admin_list, ADMIN, "" },
-	{ "explain", admin_explain, ADMIN, "path pathBase64" },
-	{ "recreate", admin_recreate, ADMIN, "all dryRun names discard" },
-	{ "sync", admin_sync, ADMIN, "dryRun list undo release" },
-	{ "doctor", admin_doctor, ADMIN, "" },
-	{ "stop", admin_stop, ADMIN, "" },
+	{ "exec", tool_exec, "exec",
+	  "command argv workdir env stdin encoding timeoutSeconds defaultTimeoutSeconds attach "
+	  "elevated channel sender" },
+	{ "read", tool_read, "read", PATH_PARAMS "offset cursor limit encoding optional attach" },
+	{ "ls", tool_ls, "ls", PATH_PARAMS "limit" },
+	{ "write", tool_write, "write", PATH_PARAMS "content encoding attach" },
+	{ "edit", tool_edit, "edit", PATH_PARAMS "edits oldText newText" },
+	{ "apply_patch", tool_apply_patch, "apply_patch", "input" },
+	{ "conflicts", admin_conflicts, NULL, "show drop attach" },
+	{ "list", admin_list, NULL, "" },
+	{ "explain", admin_explain, NULL, PATH_PARAMS "tool channel sender" },
+	{ "recreate", admin_recreate, NULL, "all dryRun names discard" },
+	{ "sync", admin_sync, NULL, "dryRun list undo release" },
+	{ "doctor", admin_doctor, NULL, "" },
+	{ "stop", admin_stop, NULL, "" },
 };
 
 const struct method *method_find(const char *name, struct err *err)
@@ -69,21 +69,15 @@ static int check_tool(const struct method *method, struct call *call, struct err
 	if (call_resolve(call, err) < 0 || settings_check_call(call->settings, err) < 0 ||
 	    settings_check_workspace(call->settings, err) < 0)
 		return -1;
-	const struct settings *settings = call->settings;
-	if (method->kind != WRITING_TOOL || !settings->sandboxed || settings->access != ACCESS_RO)
-		return 0;
-	err_set(err, ERR_DENIED, "%s is refused because workspaceAccess is ro", method->name);
-	err_hint(err, "Set %s to rw, or to none for a private workspace.",
-		 settings_origin(settings, "workspaceAccess")->key);
-	return settings_blame(settings, "workspaceAccess", err);
+	return policy_admit(call, method->tool, err);
 }
 
 int method_run(const struct method *method, struct call *call, struct err *err)
 {
-	if (check_params(method, call, err) < 0 ||
-	    (method->kind != ADMIN && check_tool(method, call, err) < 0))
-		return -1;
 	call->method = method->name;
+	if (check_params(method, call, err) < 0 ||
+	    (method->tool && check_tool(method, call, err) < 0))
+		return -1;
 	int status = method->run(call, err);
 	for (int tries = 1; status < 0 && tries < MAX_TRIES && bridge_recover(call, err); tries++)
 		status = method->run(call, err);

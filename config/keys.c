@@ -3,6 +3,7 @@
 #include "base/bind_spec.h"
 #include "base/endpoint.h"
 #include "base/text.h"
+#include "config/policy_keys.h"
 #include "config/settings.h"
 
 #define SETTING(member) FIELD(struct settings, member, 0)
@@ -336,6 +337,9 @@ const struct key sandbox_keys[] = {
 	ROW("workspace", KEY_PATH, SETTING(workspace), \
 	    .help = "The agent's [folder](#the-workspace)")
 #define SANDBOX_ROW ROW("sandbox", KEY_SECTION, .children = sandbox_keys)
+#define TOOLS_ROW \
+	ROW("tools", KEY_SECTION, .flags = KEY_OPEN, .children = tools_keys, \
+	    .check = tools_check_block)
 
 const struct key workspace_keys[] = { WORKSPACE_ROW, { 0 } };
 
@@ -353,6 +357,7 @@ static const struct key defaults_keys[] = {
 static const struct key agent_keys[] = {
 	WORKSPACE_ROW,
 	SANDBOX_ROW,
+	TOOLS_ROW,
 	ROW("id", KEY_STRING, .help = "The agent's id, in `agents.list`"),
 	ROW("default", KEY_BOOL, .help = "Serves calls that name no agent"),
 	{ 0 },
@@ -472,6 +477,7 @@ static const struct key top_keys[] = {
 	ROW("agents", KEY_SECTION, .children = agents_keys),
 	ROW("session", KEY_SECTION, .flags = KEY_OPEN, .children = session_keys),
 	ROW("secrets", KEY_SECTION, .flags = KEY_OPEN, .children = secrets_keys),
+	TOOLS_ROW,
 	{ 0 },
 };
 

@@ -196,11 +196,13 @@ static const char *kept_name(const struct settings *settings, const char *file)
 	return settings->config_path;
 }
 
-static void record_origin(const struct layers *layers, const struct key *key, const char *name,
-			  const struct layer *winner)
+static void record_origin(const struct layers *layers, const struct key *key, const void *field,
+			  const char *name, const struct layer *winner)
 {
 	struct settings *settings = layers->recorder;
 	struct origin *origin = ARRAY_PUSH(settings->origins, settings->origin_count);
+	origin->row = key;
+	origin->value = field;
 	origin->name = dotted(layers->name_prefix, name);
 	origin->key = dotted((winner ? winner : layers->items)->key, name);
 	origin->kind = winner ? winner->kind : ORIGIN_DEFAULT;
@@ -218,7 +220,7 @@ static int store_key(void *field, const struct key *key, const char *name,
 		if (layer_member(&layers->items[i], key))
 			winner = &layers->items[i];
 	if (layers->recorder)
-		record_origin(layers, key, name, winner);
+		record_origin(layers, key, field, name, winner);
 	if (!winner) {
 		if (!key->fallback)
 			return 0;

@@ -5,6 +5,8 @@
 #include "config/agents.h"
 #include "config/flags.h"
 #include "config/layers.h"
+#include "config/policy.h"
+#include "config/policy_keys.h"
 #include "config/workspace.h"
 
 static const char without_file[] = "{mode: 'all', workspaceAccess: 'rw', backend: 'local'}";
@@ -61,6 +63,19 @@ static int store_sandbox(struct settings *settings, struct layers layers, struct
 	return 0;
 }
 
+static int store_tools(struct settings *settings, const struct config *config, struct layers layers,
+		       struct err *err)
+{
+	AUTO_STRV struct strv keys = { 0 };
+	for (enum tool_level level = 0; level < TOOL_LEVELS; level++) {
+		char *key;
+		layers.items[level].node = policy_block(&key, config, settings, level);
+		layers.items[level].key = key;
+		strv_push(&keys, key);
+	}
+	return tools_store(&settings->tools, &layers, err);
+}
+
 static int store_all(struct settings *settings, const struct config *config,
 		     const struct caller *caller, const char *agent_name, const char *session,
 		     struct err *err)
@@ -88,7 +103,9 @@ static int store_all(struct settings *settings, const struct config *config,
 					  ORIGIN_FILE, 0 };
 	if (layers_store(settings, workspace_keys, &layers, err) < 0)
 		return -1;
-	return store_sandbox(settings, layers, err);
+	if (store_sandbox(settings, layers, err) < 0)
+		return -1;
+	return store_tools(settings, config, layers, err);
 }
 
 struct settings *settings_resolve(const struct config *config, const struct caller *caller,
@@ -135,6 +152,7 @@ void settings_free(struct settings *settings)
 	layers_clear_target(settings, sandbox_keys);
 	layers_clear_target(settings, workspace_keys);
 	layers_clear_target(settings, session_keys);
+	tools_clear(&settings->tools);
 	for (size_t i = 0; i < settings->origin_count; i++) {
 		free(settings->origins[i].name);
 		free(settings->origins[i].key);

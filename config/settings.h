@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/config.h"
+#include "config/policy_settings.h"
 #include "config/secret_source.h"
 
 enum sandbox_mode { MODE_OFF, MODE_NON_MAIN, MODE_ALL };
@@ -74,6 +75,8 @@ struct origin {
 	char *key;	  /* the full dotted key that decided, or else the one to set */
 	const char *file; /* NULL unless ORIGIN_FILE */
 	unsigned line;
+	const struct key *row; /* in the key table */
+	const void *value;     /* its field in the settings */
 };
 
 struct settings {
@@ -103,6 +106,7 @@ struct settings {
 	struct isolation_settings isolation;
 	struct docker_settings docker;
 	bool git_writable;
+	struct tools_settings tools;
 
 	/* Why the workspace may not be used, or NULL; see settings_check_workspace(). */
 	const char *workspace_objection;

@@ -289,7 +289,7 @@ static void check_value(struct validator *v, const struct key *key, const struct
 	switch (key->type) {
 	case KEY_SECTION:
 		check_section(v, key, value);
-		return;
+		break;
 	case KEY_VARIANT:
 		check_variant(v, key, value);
 		return;

@@ -1,4 +1,5 @@
 /* Works offline, and asks the same functions that decide real calls. */
+#include "broker/admin/explain.h"
 #include "backends/protocol.h"
 #include "backends/ssh/ssh.h"
 #include "base/path.h"
@@ -44,44 +45,6 @@ static json_t *credentials(const struct ssh_settings *ssh)
 		if (source)
 			json_array_append_new(list, json_pack("{s:s,s:o}", "name", parts[i].name,
 							      "source", json_text_or_null(source)));
-	}
-	return list;
-}
-
-static void add_setting(json_t *list, const struct settings *settings, const char *name,
-			const char *value)
-{
-	const struct origin *origin = settings_origin(settings, name);
-	if (!origin || !value)
-		return;
-	AUTO_FREE char *source = origin->kind == ORIGIN_FILE ?
-					 xasprintf("%s:%u", origin->file, origin->line) :
-					 xstrdup(origin->kind == ORIGIN_FLAG ? "flag" : "default");
-	json_array_append_new(
-		list, json_pack("{s:o,s:o,s:o}", "key", json_text_or_null(origin->key), "value",
-				json_text_or_null(value), "source", json_text_or_null(source)));
-}
-
-static json_t *effective_settings(const struct settings *settings)
-{
-	json_t *list = json_array();
-	add_setting(list, settings, "mode", sandbox_mode_name(settings->mode));
-	add_setting(list, settings, "backend", settings->backend);
-	add_setting(list, settings, "scope", sandbox_scope_name(settings->scope));
-	add_setting(list, settings, "workspaceAccess", workspace_access_name(settings->access));
-	add_setting(list, settings, "workspace", settings->workspace);
-	add_setting(list, settings, "isolation.mode",
-		    isolation_mode_name(settings->isolation.mode));
-	add_setting(list, settings, "isolation.network",
-		    network_mode_name(settings->isolation.network));
-	if (text_equal(settings->backend, "local"))
-		add_setting(list, settings, "git.writable",
-			    settings->git_writable ? "true" : "false");
-	if (text_equal(settings->backend, "ssh")) {
-		add_setting(list, settings, "ssh.target", settings->ssh.target);
-		add_setting(list, settings, "ssh.workspaceRoot", settings->ssh.workspace_root);
-		add_setting(list, settings, "ssh.strictHostKeyChecking",
-			    settings->ssh.strict_host_key_checking ? "true" : "false");
 	}
 	return list;
 }
@@ -145,7 +108,8 @@ int admin_explain(struct call *call, struct err *err)
 	set_text(call->result, "mainSessionKey", settings->main_session_key);
 	set_text(call->result, "configPath", settings->config_path);
 	call_set(call, "sandbox", sandbox);
-	call_set(call, "settings", effective_settings(settings));
+	call_set(call, "settings", explain_settings(settings));
+	call_set(call, "unusedKeys", explain_list(&settings->unused_keys));
 	call_set(call, "fixIt",
 		 json_pack("[o,o]", json_text_or_null(settings_origin(settings, "mode")->key),
 			   json_text_or_null(settings_origin(settings, "workspaceAccess")->key)));
@@ -157,5 +121,5 @@ int admin_explain(struct call *call, struct err *err)
 	json_object_set_new(sandbox, "sessionIsSandboxed", json_boolean(settings->sandboxed));
 	set_text(sandbox, "reason", reason_for(settings));
 	set_text(sandbox, "effectiveHostWorkspaceRoot", settings->workspace);
-	return add_place(sandbox, call, err);
+	return explain_policy(sandbox, call, err) < 0 ? -1 : add_place(sandbox, call, err);
 }

@@ -66,8 +66,7 @@ static int set_timeout(json_t *params, const struct invocation *invocation, stru
 /* A JSON result holds the output, so the call is not attached and carries its input itself. */
 static int prepare_plain(json_t *params, bool has_stdin, struct err *err)
 {
-	if (!json_object_get(params, "timeoutSeconds"))
-		json_object_set_new(params, "timeoutSeconds", json_integer(0));
+	json_object_set_new(params, "defaultTimeoutSeconds", json_integer(0));
 	if (!has_stdin || isatty(STDIN_FILENO))
 		return 0;
 	AUTO_BUF struct buf input = { 0 };
@@ -98,9 +97,14 @@ static int run(const struct invocation *invocation, struct err *err)
 	if (set_program(params, invocation, err) < 0 || set_env(params, invocation, err) < 0 ||
 	    set_timeout(params, invocation, err) < 0)
 		return WRONG_USAGE;
-	const char *workdir = invocation_value(invocation, "workdir");
-	if (workdir)
-		json_object_set_new(params, "workdir", json_bytes(span_of(workdir)));
+	static const char *const passed_on[] = { "workdir", "channel", "sender" };
+	for (size_t i = 0; i < ARRAY_LEN(passed_on); i++) {
+		const char *value = invocation_value(invocation, passed_on[i]);
+		if (value)
+			json_object_set_new(params, passed_on[i], json_bytes(span_of(value)));
+	}
+	if (invocation_has(invocation, "elevated"))
+		json_object_set_new(params, "elevated", json_true());
 
 	struct rpc call = { .method = "exec",
 			    .params = params,
@@ -129,6 +133,11 @@ static const struct option_spec options[] = {
 	{ .name = "no-stdin", .letter = 'n', .help = "Give the command no input" },
 	{ .name = "timeout", .value = "SECONDS", .help = "Stop the command after this long" },
 	{ .name = "workdir", .value = "DIR", .help = "Start in this folder of the sandbox" },
+	{ .name = "elevated", .help = "Run on this machine, outside the sandbox, if allowed" },
+	{ .name = "channel",
+	  .value = "NAME",
+	  .help = "With --elevated: where the request came from" },
+	{ .name = "sender", .value = "ID", .help = "With --elevated: who made the request" },
 	{ 0 },
 };
 

@@ -48,6 +48,29 @@ static const struct fact path_facts[] = {
 	{ "Because", "reason", NULL },	    { 0 },
 };
 
+static const struct fact tool_facts[] = {
+	{ "Name", "name", NULL },     { "Allowed", "allowed", NULL }, { "Because", "reason", NULL },
+	{ "Set in", "source", NULL }, { "Fix", "fix", NULL },	      { 0 },
+};
+
+static const struct fact elevated_facts[] = {
+	{ "Enabled", "enabled", NULL },
+	{ "Channel", "channel", NULL },
+	{ 0 },
+};
+
+static const struct fact channel_facts[] = {
+	{ "Open to listed senders", "allowedByConfig", NULL },
+	{ "Open to all senders", "alwaysAllowedByConfig", NULL },
+	{ 0 },
+};
+
+static const struct fact sender_facts[] = {
+	{ "Allowed", "allowed", NULL },
+	{ "Because", "reason", NULL },
+	{ 0 },
+};
+
 static void add_facts(struct buf *out, const json_t *object, const struct fact *fact)
 {
 	AUTO_TABLE struct table table = { .columns = 2, .indent = "  " };
@@ -123,10 +146,58 @@ static void add_jail(struct buf *out, const json_t *jail)
 	table_render(out, &table);
 }
 
-static void render(struct buf *out, const json_t *result)
+static void add_tools(struct buf *out, const json_t *tools)
+{
+	AUTO_TABLE struct table table = { .columns = 2, .indent = "  " };
+	for (size_t i = 0; i < json_array_size(tools); i++) {
+		const json_t *tool = json_array_get(tools, i);
+		bool allowed = json_is_true(json_object_get(tool, "allowed"));
+		output_add_member(table_cell(&table), tool, "name");
+		struct buf *answer = table_cell(&table);
+		buf_add_str(answer, allowed ? "allowed" : "refused: ");
+		if (!allowed)
+			output_add_member(answer, tool, "reason");
+	}
+	output_add_heading(out, "Tools");
+	table_render(out, &table);
+}
+
+static void add_elevated(struct buf *out, const json_t *result)
+{
+	static const char *const failure_keys[] = { "gate", "key" };
+	const json_t *elevated = json_object_get(result, "elevated");
+	output_add_heading(out, "Elevated exec");
+	add_facts(out, elevated, elevated_facts);
+	if (json_object_get(elevated, "channel"))
+		add_facts(out, elevated, channel_facts);
+	else
+		buf_add_str(out, "  Pass --channel and --sender to check the other gates.\n");
+	add_list(out, "Closed gates", json_object_get(elevated, "failures"), failure_keys,
+		 ARRAY_LEN(failure_keys));
+	const json_t *sender = json_object_get(result, "elevatedCall");
+	if (sender) {
+		output_add_heading(out, "Elevated exec for this sender");
+		add_facts(out, sender, sender_facts);
+	}
+}
+
+static void add_settings(struct buf *out, const json_t *settings, bool with_defaults)
+{
+	static const char *const keys[] = { "key", "value", "source" };
+	json_auto_t *shown = json_array();
+	for (size_t i = 0; i < json_array_size(settings); i++) {
+		json_t *setting = json_array_get(settings, i);
+		const char *source = json_string_value(json_object_get(setting, "source"));
+		if (with_defaults || !text_equal(source, "default"))
+			json_array_append(shown, setting);
+	}
+	add_list(out, with_defaults ? "Settings" : "Settings (--all adds the defaults)", shown,
+		 keys, ARRAY_LEN(keys));
+}
+
+static void add_report(struct buf *out, const json_t *result, bool with_defaults)
 {
 	static const char *const credential_keys[] = { "name", "source" };
-	static const char *const setting_keys[] = { "key", "value", "source" };
 	const json_t *sandbox = json_object_get(result, "sandbox");
 	output_add_heading(out, "Caller");
 	add_facts(out, result, session_facts);
@@ -135,29 +206,65 @@ static void render(struct buf *out, const json_t *result)
 	add_jail(out, json_object_get(sandbox, "jail"));
 	add_list(out, "Credentials", json_object_get(sandbox, "credentials"), credential_keys,
 		 ARRAY_LEN(credential_keys));
-	add_list(out, "Settings", json_object_get(result, "settings"), setting_keys,
-		 ARRAY_LEN(setting_keys));
+	add_tools(out, json_object_get(result, "toolPolicy"));
+	add_elevated(out, result);
+	add_settings(out, json_object_get(result, "settings"), with_defaults);
+	add_list(out, "Set, but without effect", json_object_get(result, "unusedKeys"), NULL, 0);
+	add_list(out, "Notes", json_object_get(result, "notes"), NULL, 0);
 	add_list(out, "To change this", json_object_get(result, "fixIt"), NULL, 0);
 }
 
-static void render_path(struct buf *out, const json_t *result)
+static void render_brief(struct buf *out, const json_t *result)
 {
-	output_add_heading(out, "Ignore rules");
-	add_facts(out, json_object_get(result, "path"), path_facts);
+	add_report(out, result, false);
+}
+
+static void render_all(struct buf *out, const json_t *result)
+{
+	add_report(out, result, true);
+}
+
+static void render_answers(struct buf *out, const json_t *result)
+{
+	const json_t *path = json_object_get(result, "path"),
+		     *tool = json_object_get(result, "tool");
+	if (path) {
+		output_add_heading(out, "Ignore rules");
+		add_facts(out, path, path_facts);
+	}
+	if (tool) {
+		output_add_heading(out, "Tool");
+		add_facts(out, tool, tool_facts);
+		add_list(out, "Notes", json_object_get(result, "notes"), NULL, 0);
+	}
 }
 
 static int run(const struct invocation *invocation, struct err *err)
 {
+	static const char *const passed_on[] = { "tool", "channel", "sender" };
 	const char *path = invocation_value(invocation, "path");
-	json_auto_t *params = path ? rpc_path_params(path) : NULL;
+	json_auto_t *params = path ? rpc_path_params(path) : json_object();
+	for (size_t i = 0; i < ARRAY_LEN(passed_on); i++) {
+		const char *value = invocation_value(invocation, passed_on[i]);
+		if (value)
+			json_object_set_new(params, passed_on[i], json_bytes(span_of(value)));
+	}
 	struct rpc call = { .method = "explain", .params = params };
-	return rpc_run_and_print(invocation, &call, path ? render_path : render, err);
+	if (path || invocation_has(invocation, "tool"))
+		return rpc_run_and_print(invocation, &call, render_answers, err);
+	return rpc_run_and_print(invocation, &call,
+				 invocation_has(invocation, "all") ? render_all : render_brief,
+				 err);
 }
 
 static const struct option_spec options[] = {
 	{ .name = "path",
 	  .value = "PATH",
 	  .help = "Name the rule that ignores or protects a workspace path" },
+	{ .name = "tool", .value = "NAME", .help = "Say whether a tool is allowed, and why" },
+	{ .name = "channel", .value = "NAME", .help = "Check elevated exec from this channel" },
+	{ .name = "sender", .value = "ID", .help = "With --channel: check it for this sender" },
+	{ .name = "all", .help = "List the settings left at their defaults too" },
 	{ 0 },
 };
 
@@ -169,7 +276,7 @@ static const struct example examples[] = {
 
 const struct command command_explain = {
 	.name = "explain",
-	.usage = "[--path PATH]",
+	.usage = "[OPTIONS]",
 	.summary = "Show which sandbox and settings apply, and why",
 	.details = "It contacts no host and shows no secret.",
 	.options = options,

@@ -81,15 +81,24 @@ static int read_input(struct exec *exec, struct err *err)
 	return found;
 }
 
+static int read_timeout(uint64_t *timeout_ms, const struct call *call, struct err *err)
+{
+	*timeout_ms = call->data_fd >= 0 ? 0 : DEFAULT_TIMEOUT_MS;
+	if (param_seconds(timeout_ms, call->params, "defaultTimeoutSeconds", err) < 0)
+		return -1;
+	settings_exec_timeout(timeout_ms, call->settings);
+	return param_seconds(timeout_ms, call->params, "timeoutSeconds", err);
+}
+
 static int build_request(struct buf *request, struct exec *exec, struct err *err)
 {
 	const struct call *call = exec->call;
 	AUTO_STRV struct strv argv = { 0 }, env = { 0 };
 	AUTO_FREE char *workdir = NULL;
-	uint64_t timeout_ms = call->data_fd >= 0 ? 0 : DEFAULT_TIMEOUT_MS;
+	uint64_t timeout_ms;
 	if (read_argv(&argv, call->params, err) < 0 || read_env(&env, call, err) < 0 ||
 	    param_text(&workdir, call->params, "workdir", err) < 0 ||
-	    param_seconds(&timeout_ms, call->params, "timeoutSeconds", err) < 0 ||
+	    read_timeout(&timeout_ms, call, err) < 0 ||
 	    param_encoding(&exec->encoding, call->params, err) < 0 || read_input(exec, err) < 0)
 		return -1;
 	wire_put_strv(request, &argv);

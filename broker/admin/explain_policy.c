@@ -1,0 +1,146 @@
+/* `sandbox.tools` and `elevated` have OpenClaw's fields and no others; ours are beside them. */
+#include "base/text.h"
+#include "broker/admin/explain.h"
+#include "broker/params.h"
+#include "broker/policy.h"
+#include "config/policy_elevated.h"
+#include "config/policy_names.h"
+
+#define MAX_TOOL_NAME_BYTES 256
+
+static const char *const own_tools[] = { "exec",  "process", "read",	   "ls",
+					 "write", "edit",    "apply_patch" };
+
+/* OpenClaw prints an agent's keys without the agent. */
+static json_t *generic_key(const char *key)
+{
+	const char *rest = NULL;
+	if (text_starts_with(key, "agents.list["))
+		rest = strchr(key, ']') + 1;
+	else if (text_starts_with(key, "agents.entries."))
+		rest = strchr(key + strlen("agents.entries."), '.');
+	AUTO_FREE char *generic = rest ? xasprintf("agents.entries.*%s", rest) : xstrdup(key);
+	return json_text_or_null(generic);
+}
+
+static json_t *list_source(const struct origin *origin)
+{
+	const char *source = origin->kind != ORIGIN_FILE     ? "default" :
+			     policy_origin_is_agents(origin) ? "agent" :
+							       "global";
+	return json_pack("{s:s,s:o}", "source", source, "key", generic_key(origin->key));
+}
+
+static json_t *sandbox_layer(const struct settings *settings)
+{
+	AUTO_SANDBOX_LISTS struct sandbox_lists lists;
+	sandbox_lists_init(&lists, settings);
+	return json_pack("{s:o,s:o,s:{s:o,s:o}}", "allow", explain_list(&lists.allow), "deny",
+			 explain_list(&lists.deny), "sources", "allow",
+			 list_source(lists.allow_origin), "deny", list_source(lists.deny_origin));
+}
+
+static void add_fix(struct call *call, const char *key)
+{
+	json_t *keys = json_object_get(call->result, "fixIt");
+	for (size_t i = 0; i < json_array_size(keys); i++)
+		if (text_equal(json_string_value(json_array_get(keys, i)), key))
+			return;
+	json_array_append_new(keys, json_text_or_null(key));
+}
+
+static json_t *tool_answer(struct call *call, const char *name)
+{
+	struct verdict verdict = policy_decide(call->settings, name);
+	const struct origin *origin = verdict.origin;
+	AUTO_FREE char *reason = !origin ? xstrdup("no key restricts it") :
+					   xasprintf("%s %s", origin->key,
+						     verdict.allowed ? "admits it" : verdict.why);
+	if (!verdict.allowed && origin)
+		add_fix(call, origin->key);
+	return json_pack("{s:o,s:b,s:o,s:o,s:o,s:o}", "name", json_text_or_null(name), "allowed",
+			 verdict.allowed, "key", json_text_or_null(origin ? origin->key : NULL),
+			 "source", origin ? explain_origin(origin) : json_null(), "reason",
+			 json_text_or_null(reason), "fix", json_text_or_null(verdict.fix));
+}
+
+static int add_asked_tool(struct call *call, struct err *err)
+{
+	const char *asked = NULL;
+	int found = param_string(&asked, call->params, "tool", err);
+	if (found <= 0)
+		return found;
+	AUTO_FREE char *name = tool_name_normal(asked);
+	if (!*name || strlen(name) > MAX_TOOL_NAME_BYTES || strchr(name, '*') ||
+	    text_starts_with(name, "group:"))
+		return param_wrong("tool", "one tool's name, such as exec", err);
+	call_set(call, "tool", tool_answer(call, name));
+	return 0;
+}
+
+static void add_failure(json_t *failures, struct call *call, const char *gate, const char *key)
+{
+	json_array_append_new(failures,
+			      json_pack("{s:s,s:o}", "gate", gate, "key", generic_key(key)));
+	add_fix(call, key);
+}
+
+static json_t *elevated_gates(struct call *call, const struct elevated *elevated)
+{
+	static const char *const level_names[] = { "global", "agent" };
+	json_t *failures = json_array(), *lists = json_object();
+	for (size_t level = 0; level < TOOL_LEVELS; level++)
+		if (!elevated->levels[level].enabled)
+			add_failure(failures, call, "enabled", elevated->levels[level].enabled_key);
+	bool enabled = json_array_size(failures) == 0, anyone = true;
+	for (size_t level = 0; elevated->channel && level < TOOL_LEVELS; level++) {
+		const struct elevated_gates *gates = &elevated->levels[level];
+		if (!gates->asks_sender)
+			continue;
+		json_object_set_new(lists, level_names[level], explain_list(&gates->senders));
+		anyone = anyone && strv_has(&gates->senders, "*");
+		if (gates->senders.count == 0)
+			add_failure(failures, call, "allowFrom", gates->senders_key);
+	}
+	bool allowed = elevated->channel && json_array_size(failures) == 0;
+	return json_pack("{s:b,s:o*,s:b,s:b,s:o,s:o}", "enabled", enabled, "channel",
+			 elevated->channel ? json_text_or_null(elevated->channel) : NULL,
+			 "allowedByConfig", allowed, "alwaysAllowedByConfig", allowed && anyone,
+			 "allowFrom", lists, "failures", failures);
+}
+
+static int add_elevated(struct call *call, struct err *err)
+{
+	AUTO_FREE char *session_channel = elevated_session_channel(call->config, call->settings);
+	const char *channel = session_channel;
+	if (param_string(&channel, call->params, "channel", err) < 0)
+		return -1;
+	AUTO_ELEVATED struct elevated elevated;
+	elevated_init(&elevated, call->config, call->settings, channel);
+	call_set(call, "elevated", elevated_gates(call, &elevated));
+	if (!param_get(call->params, "sender"))
+		return 0;
+	bool allowed = policy_check_elevated(call, err) == 0;
+	if (!allowed && err->kind != ERR_DENIED)
+		return -1;
+	if (!allowed)
+		add_fix(call, err->config_key);
+	call_set(call, "elevatedCall",
+		 json_pack("{s:b,s:o,s:o}", "allowed", allowed, "key",
+			   json_text_or_null(allowed ? NULL : err->config_key), "reason",
+			   json_text_or_null(allowed ? NULL : err->msg)));
+	return 0;
+}
+
+int explain_policy(json_t *sandbox, struct call *call, struct err *err)
+{
+	json_object_set_new(sandbox, "tools", sandbox_layer(call->settings));
+	json_t *answers = json_array();
+	for (size_t i = 0; i < ARRAY_LEN(own_tools); i++)
+		json_array_append_new(answers, tool_answer(call, own_tools[i]));
+	call_set(call, "toolPolicy", answers);
+	AUTO_STRV struct strv notes = { 0 };
+	policy_add_notes(&notes, call->config, call->settings);
+	call_set(call, "notes", explain_list(&notes));
+	return add_asked_tool(call, err) < 0 ? -1 : add_elevated(call, err);
+}
