@@ -7,9 +7,9 @@
 
 #define TOOLS(member) FIELD(struct tools_settings, member, 0)
 #define LAYER(member) FIELD(struct tool_layer, member, 0)
-#define PATTERNS(key_name, field) \
+#define PATTERNS(key_name, field, text) \
 	{ \
-		.name = (key_name), .type = KEY_LIST, field, .max = MAX_PATTERNS \
+		.name = (key_name), .type = KEY_LIST, field, .max = MAX_PATTERNS, .help = (text) \
 	}
 
 static const char *const profiles[] = { "full", "minimal", "coding", "messaging", NULL };
@@ -39,7 +39,11 @@ static const char *check_senders(const struct node *list)
 }
 
 static const struct key apply_patch_keys[] = {
-	{ .name = "enabled", .type = KEY_BOOL, TOOLS(exec.apply_patch), .fallback = "true" },
+	{ .name = "enabled",
+	  .type = KEY_BOOL,
+	  TOOLS(exec.apply_patch),
+	  .help = "Whether `apply_patch` may be used",
+	  .fallback = "true" },
 	{ 0 },
 };
 
@@ -47,35 +51,51 @@ static const struct key exec_keys[] = {
 	{ .name = "timeoutSeconds",
 	  .type = KEY_INTEGER,
 	  TOOLS(exec.timeout_seconds),
+	  .help = "For a command that gives no timeout; 0 is none",
 	  .max = MAX_TIMEOUT_SECONDS },
 	{ .name = "timeoutSec",
 	  .type = KEY_INTEGER,
 	  TOOLS(exec.timeout_sec),
+	  .help = "The older name of `timeoutSeconds`",
 	  .max = MAX_TIMEOUT_SECONDS },
 	{ .name = "backgroundMs",
 	  .type = KEY_INTEGER,
 	  TOOLS(exec.background_ms),
+	  .help = "When a command yields to the background",
 	  .fallback = "10000" },
-	{ .name = "cleanupMs", .type = KEY_INTEGER, TOOLS(exec.cleanup_ms), .fallback = "1800000" },
+	{ .name = "cleanupMs",
+	  .type = KEY_INTEGER,
+	  TOOLS(exec.cleanup_ms),
+	  .help = "How long a finished background run is kept",
+	  .fallback = "1800000" },
 	{ .name = "host",
 	  .type = KEY_ENUM,
 	  TOOLS(exec.host),
+	  .help = "Where commands [may run](policy.md#toolsexec)",
 	  .choices = hosts,
 	  .fallback = "'auto'" },
 	{ .name = "mode",
 	  .type = KEY_ENUM,
 	  TOOLS(exec.mode),
+	  .help = "Only `full` allows commands outside a sandbox",
 	  .choices = exec_modes,
 	  .fallback = "'full'" },
 	{ .name = "security",
 	  .type = KEY_ENUM,
 	  TOOLS(exec.security),
+	  .help = "Only `full` allows commands outside a sandbox",
 	  .choices = securities,
 	  .fallback = "'full'" },
-	{ .name = "ask", .type = KEY_ENUM, TOOLS(exec.ask), .choices = asks, .fallback = "'off'" },
+	{ .name = "ask",
+	  .type = KEY_ENUM,
+	  TOOLS(exec.ask),
+	  .help = "Commands that would need approval are refused",
+	  .choices = asks,
+	  .fallback = "'off'" },
 	{ .name = "strictInlineEval",
 	  .type = KEY_BOOL,
 	  TOOLS(exec.strict_inline_eval),
+	  .help = "Refuses commands outside a sandbox",
 	  .fallback = "false" },
 	{ .name = "applyPatch",
 	  .type = KEY_SECTION,
@@ -85,9 +105,9 @@ static const struct key exec_keys[] = {
 };
 
 static const struct key sandbox_list_keys[] = {
-	PATTERNS("allow", TOOLS(sandbox_allow)),
-	PATTERNS("alsoAllow", TOOLS(sandbox_also_allow)),
-	PATTERNS("deny", TOOLS(sandbox_deny)),
+	PATTERNS("allow", TOOLS(sandbox_allow), "The only tools for sandboxed sessions"),
+	PATTERNS("alsoAllow", TOOLS(sandbox_also_allow), "Added to those"),
+	PATTERNS("deny", TOOLS(sandbox_deny), "Tools refused to sandboxed sessions"),
 	{ 0 },
 };
 
@@ -100,8 +120,16 @@ static const struct key sandbox_layer_keys[] = {
 };
 
 static const struct key elevated_keys[] = {
-	{ .name = "enabled", .type = KEY_BOOL, LAYER(elevated), .fallback = "true" },
-	{ .name = "allowFrom", .type = KEY_ANY, .flags = KEY_BY_NAME, .check = check_senders },
+	{ .name = "enabled",
+	  .type = KEY_BOOL,
+	  LAYER(elevated),
+	  .help = "The switch for [elevated exec](policy.md#elevated-exec)",
+	  .fallback = "true" },
+	{ .name = "allowFrom",
+	  .type = KEY_ANY,
+	  .flags = KEY_BY_NAME,
+	  .check = check_senders,
+	  .help = "By channel, the senders who may elevate" },
 	{ 0 },
 };
 
@@ -110,9 +138,10 @@ static const struct key elevated_keys[] = {
 	{ .name = "profile", \
 	  .type = KEY_ENUM, \
 	  TOOLS(profile), \
+	  .help = "The tools to [start from](policy.md#layers)", \
 	  .choices = profiles, \
 	  .fallback = "'full'" }, \
-		PATTERNS("alsoAllow", TOOLS(also_allow)), \
+		PATTERNS("alsoAllow", TOOLS(also_allow), "Tools added to the profile"), \
 		{ .name = "sandbox", .type = KEY_SECTION, .children = sandbox_layer_keys }, \
 	{ \
 		.name = "exec", .type = KEY_SECTION, .flags = KEY_OPEN, .children = exec_keys \
@@ -122,8 +151,8 @@ static const struct key merged_keys[] = { MERGED_ROWS, { 0 } };
 
 const struct key tools_keys[] = {
 	MERGED_ROWS,
-	PATTERNS("allow", LAYER(allow)),
-	PATTERNS("deny", LAYER(deny)),
+	PATTERNS("allow", LAYER(allow), "The only tools allowed, unless empty"),
+	PATTERNS("deny", LAYER(deny), "Tools refused"),
 	{ .name = "elevated", .type = KEY_SECTION, .children = elevated_keys },
 	{ 0 },
 };

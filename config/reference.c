@@ -1,6 +1,7 @@
 #include "config/reference.h"
 
 #include "base/text.h"
+#include "config/policy_keys.h"
 
 #include <jansson.h>
 
@@ -62,7 +63,9 @@ static void add_rows(struct buf *out, struct buf *unused, const struct key *tabl
 						  key->flags & KEY_BY_NAME  ? ".<name>" :
 						  key->flags & KEY_REPEATED ? "[]" :
 									      "");
-		if (key->children == sandbox_keys || text_equal(key->name, "source"))
+		bool listed_elsewhere =
+			key->children == sandbox_keys || (key->children == tools_keys && *prefix);
+		if (listed_elsewhere || text_equal(key->name, "source"))
 			continue;
 		if (key->type == KEY_VARIANT) {
 			for (const struct key *variant = key->children; variant->name; variant++) {
