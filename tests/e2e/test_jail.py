@@ -101,7 +101,8 @@ def test_auto_warns_once_per_sandbox_and_says_how_to_get_more(changing):
     assert broker.run("exec", "--", "true").err == ""
     broker.run("stop")
     assert broker.run("exec", "--", "true").err == ""
-    assert "landlock" in broker.run("--agent", "other", "exec", "--", "true").err
+    broker.configure(scope="session")
+    assert "landlock" in broker.run("--session", "other", "exec", "--", "true").err
 
 
 def test_a_broken_bubblewrap_is_quoted_with_the_remedy(changing):
@@ -239,10 +240,11 @@ def test_ro_stops_commands_writing(jailed):
 
 
 def test_tmp_is_private(jailed, level):
+    jailed.configure(scope="session")
     name = f"sbx-{secrets.token_hex(8)}"
     jailed.sh(f"echo kept > $TMPDIR/{name}")
     assert jailed.sh(f"cat $TMPDIR/{name}") == "kept\n"
-    assert jailed.sh("ls -A $TMPDIR", "--agent", "other") == ""
+    assert jailed.sh("ls -A $TMPDIR", "--session", "other") == ""
     # Landlock has no /tmp of its own to offer, only $TMPDIR.
     assert works(jailed, f"touch /tmp/{name}") == (level == "bubblewrap")
     assert not Path("/tmp", name).exists()

@@ -122,11 +122,10 @@ static int still_serves(const struct jail *present, const struct jail *wanted, b
 		return 0;
 	bool same_settings = span_equal(buf_span(&present->settings), buf_span(&wanted->settings));
 	bool same_paths =
-		present->launched.level != LEVEL_BUBBLEWRAP ||
 		span_equal(buf_span(&present->fingerprint), buf_span(&wanted->fingerprint));
 	if (present->commands == 0)
 		return same_settings && same_paths;
-	*out_of_date = !same_paths;
+	*out_of_date = !same_paths && present->launched.level == LEVEL_BUBBLEWRAP;
 	if (same_settings)
 		return 1;
 	err_set(err, ERR_CONFLICT,

@@ -50,9 +50,12 @@ void launch_end(struct launched *launched)
 	launched->pid = 0;
 }
 
-static void put_landlock_paths(struct buf *orders, const struct layout *layout, const char *root)
+static void put_landlock_paths(struct buf *orders, const struct layout *layout,
+			       const struct jail_spec *spec, const char *root)
 {
 	AUTO_STRV struct strv read_only = { 0 }, read_write = { 0 }, hidden = { 0 };
+	/* The layout has only those below a mount, and Landlock also opens /dev/shm. */
+	strv_extend(&hidden, &spec->hidden);
 	strv_addf(&read_write, "%s/" ROOT_TMP, root);
 	for (size_t i = 0; layout && i < layout->count; i++) {
 		const struct mount *mount = &layout->mounts[i];
@@ -109,7 +112,7 @@ static int start(struct launched *launched, const struct bubblewrap *wrap,
 	wire_put_u8(&orders, (uint8_t)launched->level);
 	wire_put_u8(&orders, (uint8_t)spec->network);
 	wire_put_u32(&orders, (uint32_t)getpid());
-	put_landlock_paths(&orders, launched->level == LEVEL_LANDLOCK ? layout : NULL, root);
+	put_landlock_paths(&orders, launched->level == LEVEL_LANDLOCK ? layout : NULL, spec, root);
 	if (orders.len > INIT_PACKET_MAX || sock_send_fds(pair[0], buf_span(&orders), NULL, 0) < 0)
 		return err_set(err, ERR_LIMIT, "the jail has too many paths");
 
@@ -191,7 +194,7 @@ int launch_init(struct launched *launched, const struct layout *layout,
 		}
 		launched->level = fall_back(&launched->shortfall, spec->network);
 	}
-	if (launched->level == LEVEL_LANDLOCK && spec->read_only.count > 0 && !folders->agent)
+	if (launched->level == LEVEL_LANDLOCK && folders->in_place && !folders->agent)
 		buf_add_str(&launched->shortfall,
 			    " Landlock cannot keep commands from changing .git and "
 			    "the sync.protect paths, or hide files in the workspace.");

@@ -333,7 +333,9 @@ void layout_fingerprint(struct buf *out, const struct jail_spec *spec,
 	const char *project = folders->agent ? folders->agent : folders->workspace;
 	add_identity(out, project);
 	for (size_t i = 0; i < spec->hidden.count; i++)
-		if (path_below(spec->hidden.items[i], project) || is_system(spec->hidden.items[i]))
+		if (path_below(spec->hidden.items[i], project) ||
+		    is_system(spec->hidden.items[i]) ||
+		    path_below(spec->hidden.items[i], "/dev/shm"))
 			add_identity(out, spec->hidden.items[i]);
 	for (size_t i = 0; i < spec->read_only.count; i++) {
 		AUTO_FREE char *path = path_join(project, spec->read_only.items[i]);
