@@ -62,6 +62,19 @@ static int store_provider(struct secret_source *out, const char *name, const str
 			    &own, err);
 }
 
+void layers_list_secret_files(struct strv *paths, const struct layers *layers)
+{
+	const struct node *providers = node_get(layers->secrets, "providers");
+	for (size_t i = 0; providers && i < providers->count; i++) {
+		struct secret_source source = { .kind = SECRET_FILE };
+		struct err reported_on_use;
+		store_provider(&source, providers->members[i].key, layers, &reported_on_use);
+		if (source.provider.path)
+			strv_add(paths, source.provider.path);
+		secret_source_clear(&source);
+	}
+}
+
 /* A variable that only env.vars gives is text in the config, like any inline secret. */
 static void take_from_config_env(struct secret_source *ref, const struct layers *layers)
 {

@@ -27,6 +27,8 @@ struct layers {
 int layers_store(void *target, const struct key *table, const struct layers *layers,
 		 struct err *err);
 void layers_clear_target(void *target, const struct key *table);
+/* Adds the path of every file provider, whether or not a ref names it. */
+void layers_list_secret_files(struct strv *paths, const struct layers *layers);
 
 /* Adds the full name of each key that the layer sets, but that has no effect. */
 void layer_list_unused(struct strv *unused, const struct key *table, const struct layer *layer);

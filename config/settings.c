@@ -95,6 +95,7 @@ static int store_all(struct settings *settings, const struct config *config,
 	    settings_identify(settings, config, agent_name, session, err) < 0)
 		return -1;
 
+	layers_list_secret_files(&settings->secret_files, &layers);
 	const struct agent *agent = roster_find(config_roster(config), settings->agent_id);
 	layers.name_prefix = NULL;
 	layers.items[0].node = node_get(node_get(root, "agents"), "defaults");
@@ -162,6 +163,7 @@ void settings_free(struct settings *settings)
 	strv_clear(&settings->warnings);
 	strv_clear(&settings->unused_keys);
 	free(settings->config_path);
+	strv_clear(&settings->secret_files);
 	free(settings->agent_id);
 	free(settings->session_key);
 	free(settings->session_as_named);

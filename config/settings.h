@@ -80,7 +80,8 @@ struct origin {
 };
 
 struct settings {
-	char *config_path; /* NULL with no config file */
+	char *config_path;	  /* NULL with no config file */
+	struct strv secret_files; /* of all the file providers in the config */
 	char *agent_id;
 	char *session_key;	/* normalised; an alias of the main session is main_session_key */
 	char *session_as_named; /* normalised, but with an alias left as it is; for display */

@@ -76,6 +76,7 @@ void workspace_rule_options(struct rule_options *options, const struct broker *b
 	strv_extend(&options->protect, &settings->sync.protect);
 	strv_add(&options->private_paths, broker->state_dir);
 	strv_extend(&options->private_paths, &settings->included_files);
+	strv_extend(&options->private_paths, &settings->secret_files);
 
 	const struct ssh_settings *ssh = &settings->ssh;
 	const char *files[] = { settings->config_path,
