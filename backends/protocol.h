@@ -122,6 +122,19 @@ enum message_type {
 	 * MSG_DATA, each a run of str path and version, and MSG_END. No report follows TURN_VERIFY.
 	 */
 	OP_SYNC,
+
+	/* > str path. < MSG_DONE: u32 st_mode (0 if it is missing), u64 size, u64 mtime_ms. */
+	OP_STAT = 80,
+	/* > str path. < MSG_DONE: u8 created. */
+	OP_MKDIR,
+	/* > str path, u8 recursive, u8 it may be missing. < MSG_DONE: u8 removed. */
+	OP_REMOVE,
+	/* > str from, str to. < MSG_DONE: u8 something was replaced. */
+	OP_RENAME,
+	/* As OP_READ, but an image of up to MEDIA_MAX_BYTES is sent whole. */
+	OP_READ_MEDIA,
+	/* As OP_COMMIT, but also into the private workspace of `ro`. */
+	OP_STAGE,
 };
 
 /* The first byte of a MSG_ASIDE from a cell. */
@@ -190,7 +203,14 @@ enum change_action {
 	CHANGE_REMOVE, /* a file, or a symlink itself */
 };
 
-enum change_guard { GUARD_NONE, GUARD_ABSENT, GUARD_DIGEST };
+enum change_guard {
+	GUARD_NONE,
+	GUARD_ABSENT,
+	GUARD_DIGEST,
+	GUARD_UNTAKEN, /* anything of that name, if only a dangling symlink, gives ERR_EXISTS */
+};
+
+#define MEDIA_MAX_BYTES (50 * MIB)
 
 /* Sent with every request, so that a cell needs no config of its own. Strings are borrowed. */
 struct cell_settings {

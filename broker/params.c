@@ -151,6 +151,14 @@ int param_path(char **out, const json_t *params, struct err *err)
 	return 1;
 }
 
+int param_named_path(char **out, const json_t *params, const char *name, struct err *err)
+{
+	int found = param_text(out, params, name, err);
+	if (found > 0 && (!**out || strlen(*out) >= PATH_MAX))
+		return param_wrong(name, "1 to 4095 bytes without NUL", err);
+	return found;
+}
+
 int param_encoding(enum encoding *out, const json_t *params, struct err *err)
 {
 	const char *name = NULL;

@@ -31,6 +31,8 @@ int param_list(struct strv *out, const json_t *params, const char *name, struct 
 int param_env(struct strv *out, const json_t *params, const char *name, struct err *err);
 /* "path" or "pathBase64"; the caller frees it. */
 int param_path(char **out, const json_t *params, struct err *err);
+/* A path under another name; the caller frees it. */
+int param_named_path(char **out, const json_t *params, const char *name, struct err *err);
 /* "encoding". */
 int param_encoding(enum encoding *out, const json_t *params, struct err *err);
 /* Content in that encoding; appended. */

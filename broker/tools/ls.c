@@ -1,5 +1,6 @@
 #include "broker/bridge/bridge.h"
 #include "broker/params.h"
+#include "broker/tools/file_status.h"
 #include "broker/tools/tools.h"
 
 #include <limits.h>
@@ -7,14 +8,6 @@
 
 #define DEFAULT_ENTRIES 10000
 #define MAX_ENTRIES 1000000
-
-static const char *type_name(uint32_t mode)
-{
-	return S_ISREG(mode) ? "file" :
-	       S_ISDIR(mode) ? "directory" :
-	       S_ISLNK(mode) ? "symlink" :
-			       "other";
-}
 
 static int add_entry(json_t *entries, struct wire *wire, struct err *err)
 {
@@ -28,10 +21,7 @@ static int add_entry(json_t *entries, struct wire *wire, struct err *err)
 
 	json_t *entry = json_object();
 	json_set_name(entry, "name", span_of(name));
-	json_object_update_new(entry,
-			       json_pack("{s:s,s:I,s:i,s:I}", "type", type_name(mode), "size",
-					 (json_int_t)size, "mode", (int)(mode & 07777), "mtimeMs",
-					 (json_int_t)mtime_ms));
+	file_status_describe(entry, mode, size, mtime_ms);
 	if (S_ISLNK(mode))
 		json_set_name(entry, "target", span_of(target));
 	return json_array_append_new(entries, entry);

@@ -1,3 +1,4 @@
+#include "base/image.h"
 #include "base/text.h"
 #include "broker/bridge/bridge.h"
 #include "broker/params.h"
@@ -11,6 +12,7 @@
 
 struct page {
 	enum encoding encoding;
+	bool whole_images;
 	uint64_t first_line, cursor, most_lines, most_bytes;
 };
 
@@ -27,6 +29,7 @@ static int read_page(struct page *page, const struct call *call, struct err *err
 		return -1;
 	if (call->data_fd >= 0)
 		return 0;
+	page->whole_images = !param_get(params, "encoding");
 	if (page->encoding == ENCODING_BASE64) {
 		page->most_bytes = BASE64_PAGE_BYTES;
 	} else if (limited) {
@@ -87,21 +90,32 @@ static int read_file(struct call *call, const char *path, const struct page *pag
 	wire_put_u64(&request, page->most_bytes);
 
 	struct message done;
-	struct stream *stream = bridge_request(call, OP_READ, buf_span(&request), err);
+	struct stream *stream = bridge_request(call, page->whole_images ? OP_READ_MEDIA : OP_READ,
+					       buf_span(&request), err);
 	if (!stream)
 		return -1;
-	if (receive_content(&content, call, stream, page->most_bytes, err) < 0)
+	if (receive_content(&content, call, stream,
+			    page->whole_images ? MEDIA_MAX_BYTES : page->most_bytes, err) < 0)
 		return err->kind == ERR_NOT_FOUND ? 0 : -1;
 	if (stream_expect(&done, stream, MSG_DONE, err) < 0)
 		return -1;
 	uint64_t size = wire_u64(&done.wire);
-	wire_u64(&done.wire);
-	bool more = wire_u8(&done.wire);
+	bool from_start = wire_u64(&done.wire) == 0, more = wire_u8(&done.wire);
+	const char *image = page->whole_images && from_start && !more ?
+				    image_mime_type(buf_span(&content)) :
+				    NULL;
+	if (!image && content.len > page->most_bytes)
+		return stream_unexpected(&done, err);
+	if (image) {
+		call_set(call, "mimeType", json_string(image));
+		call_set(call, "encoding", json_string("base64"));
+	}
 	if (more && page->encoding == ENCODING_UTF8)
 		trim_page(&content);
 
 	call_set(call, "content",
-		 (page->encoding == ENCODING_UTF8 ? json_text : json_base64)(buf_span(&content)));
+		 (page->encoding == ENCODING_UTF8 && !image ? json_text :
+							      json_base64)(buf_span(&content)));
 	call_set(call, "size", json_integer((json_int_t)(size % MAX_POSITION)));
 	call_set(call, "truncated", json_boolean(more));
 	if (more && call->data_fd < 0)

@@ -12,3 +12,8 @@ int tool_write(struct call *call, struct err *err);
 int tool_ls(struct call *call, struct err *err);
 int tool_edit(struct call *call, struct err *err);
 int tool_apply_patch(struct call *call, struct err *err);
+int tool_stat(struct call *call, struct err *err);
+int tool_mkdir(struct call *call, struct err *err);
+int tool_remove(struct call *call, struct err *err);
+int tool_rename(struct call *call, struct err *err);
+int tool_stage_media(struct call *call, struct err *err);

@@ -39,10 +39,10 @@ static const struct {
 	int (*run)(const struct view *view, struct stream *stream, struct wire *request,
 		   struct err *err);
 } file_ops[] = {
-	{ OP_READ, files_read },
-	{ OP_LIST, files_list },
-	{ OP_LOAD, files_load },
-	{ OP_COMMIT, files_commit },
+	{ OP_READ, files_read },     { OP_LIST, files_list },	{ OP_LOAD, files_load },
+	{ OP_COMMIT, files_commit }, { OP_STAGE, files_stage }, { OP_READ_MEDIA, files_read_media },
+	{ OP_STAT, files_stat },     { OP_MKDIR, files_mkdir }, { OP_REMOVE, files_remove },
+	{ OP_RENAME, files_rename },
 };
 
 void cell_hold(void)

@@ -6,6 +6,8 @@
 #include "base/thread.h"
 #include "sync/digest.h"
 
+#include <fcntl.h>
+
 /* Each nameless draft holds a descriptor. */
 #define MAX_NAMELESS_DRAFTS 32
 
@@ -49,10 +51,15 @@ static int resolve_change(struct location *location, const struct commit *commit
 			  const struct change *change, struct err *err)
 {
 	bool removes = change->action == CHANGE_REMOVE;
-	bool keeps_link = removes || replaces_removed(commit, change);
+	bool keeps_link =
+		removes || change->guard == GUARD_UNTAKEN || replaces_removed(commit, change);
 	if (location_resolve(location, commit->view, removes ? "remove" : "write", change->path,
 			     LOCATION_WRITABLE | (keeps_link ? LOCATION_KEEP_LINK : 0), err) < 0)
 		return -1;
+	if (change->guard == GUARD_UNTAKEN && !location->absence) {
+		errno = EEXIST;
+		return location_fail(location, err);
+	}
 	bool removable = keeps_link && !location->absence && !S_ISDIR(location->status.st_mode);
 	return removable ? 0 : location_check_file(location, err);
 }
@@ -83,7 +90,7 @@ static int receive_change(struct commit *commit, struct wire *wire, struct err *
 	change->guard = wire_u8(wire);
 	wire_raw(wire, change->digest.bytes, DIGEST_BYTES);
 	mode_t new_mode = wire_u32(wire);
-	wire->bad = wire->bad || change->action > CHANGE_REMOVE || change->guard > GUARD_DIGEST;
+	wire->bad = wire->bad || change->action > CHANGE_REMOVE || change->guard > GUARD_UNTAKEN;
 
 	AUTO_LOCATION struct location location = { 0 };
 	if (wire_finish(wire, "file change", err) < 0 ||
@@ -133,7 +140,8 @@ static bool is_removed(const struct commit *commit, const char *path)
 static int check_guard(const struct commit *commit, const struct change *change, struct err *err)
 {
 	AUTO_LOCATION struct location location = { 0 };
-	if (change->guard == GUARD_NONE || replaces_removed(commit, change))
+	if (change->guard == GUARD_NONE || change->guard == GUARD_UNTAKEN ||
+	    replaces_removed(commit, change))
 		return 0;
 	if (location_resolve(&location, commit->view, "change", change->path, 0, err) < 0)
 		return -1;
@@ -173,10 +181,12 @@ static int apply_change(struct commit *commit, struct journal *journal, struct c
 	    draft_inherit(&change->draft, &location.status) < 0)
 		return location_fail(&location, err);
 	int created =
-		journal_write(journal, &location, &change->draft, change->guard == GUARD_ABSENT);
+		journal_write(journal, &location, &change->draft,
+			      change->guard == GUARD_ABSENT || change->guard == GUARD_UNTAKEN);
 	if (created < 0)
-		return errno == EEXIST ? conflict(change, "created", err) :
-					 location_fail(&location, err);
+		return errno == EEXIST && change->guard != GUARD_UNTAKEN ?
+			       conflict(change, "created", err) :
+			       location_fail(&location, err);
 	commit->created += (uint32_t)created;
 	return 0;
 }
@@ -220,4 +230,21 @@ int files_commit(const struct view *view, struct stream *stream, struct wire *re
 	AUTO_BUF struct buf done = { 0 };
 	wire_put_u32(&done, commit.created);
 	return stream_send(stream, MSG_DONE, buf_span(&done), err);
+}
+
+int files_stage(const struct view *view, struct stream *stream, struct wire *request,
+		struct err *err)
+{
+	/* A workspace that is read-only as a whole is a private one, with nothing to protect. */
+	if (!view_is_read_only(view, VISIBLE_WORKSPACE))
+		return files_commit(view, stream, request, err);
+	const char *inner;
+	int fd = fcntl(view_locate(&inner, view, VISIBLE_WORKSPACE), F_DUPFD_CLOEXEC, 0);
+	if (fd < 0)
+		return err_sys(err, "cannot open the workspace");
+	struct view *writable = view_new();
+	view_add_mount(writable, VISIBLE_WORKSPACE, fd, false, NULL);
+	int status = files_commit(writable, stream, request, err);
+	view_free(writable);
+	return status;
 }

@@ -21,3 +21,15 @@ int files_load(const struct view *view, struct stream *stream, struct wire *requ
 /* Guards are about the files as they were before the commit. Removals come before writes. */
 int files_commit(const struct view *view, struct stream *stream, struct wire *request,
 		 struct err *err);
+int files_stage(const struct view *view, struct stream *stream, struct wire *request,
+		struct err *err);
+int files_read_media(const struct view *view, struct stream *stream, struct wire *request,
+		     struct err *err);
+int files_stat(const struct view *view, struct stream *stream, struct wire *request,
+	       struct err *err);
+int files_mkdir(const struct view *view, struct stream *stream, struct wire *request,
+		struct err *err);
+int files_remove(const struct view *view, struct stream *stream, struct wire *request,
+		 struct err *err);
+int files_rename(const struct view *view, struct stream *stream, struct wire *request,
+		 struct err *err);

@@ -3,6 +3,7 @@
 #include "backends/worker/files/files.h"
 #include "backends/worker/files/location.h"
 #include "base/fd.h"
+#include "base/image.h"
 
 #include <inttypes.h>
 
@@ -61,8 +62,23 @@ static int advance(struct reader *reader, uint64_t lines, uint64_t bytes, bool s
 	return send ? stream_send(reader->stream, MSG_END, NO_PAYLOAD, err) : 0;
 }
 
-int files_read(const struct view *view, struct stream *stream, struct wire *request,
-	       struct err *err)
+static bool is_image(int fd)
+{
+	char head[IMAGE_HEAD_BYTES];
+	ssize_t len = pread(fd, head, sizeof(head), 0);
+	return len > 0 && image_mime_type((struct span){ head, (size_t)len });
+}
+
+static int image_too_large(const char *path, struct err *err)
+{
+	err_set(err, ERR_LIMIT, "cannot read %s: an image may have at most %zu MiB", path,
+		MEDIA_MAX_BYTES / MIB);
+	return err_hint(err,
+			"Scale it down with `exec`, or give an `encoding` to read it in pages.");
+}
+
+static int read_file(const struct view *view, struct stream *stream, struct wire *request,
+		     bool whole_images, struct err *err)
 {
 	const char *path = wire_str(request);
 	uint64_t skipped_lines = wire_u64(request), skipped_bytes = wire_u64(request);
@@ -73,6 +89,12 @@ int files_read(const struct view *view, struct stream *stream, struct wire *requ
 		return -1;
 	AUTO_FD int fd = location_open_file(&location, err);
 	struct reader reader = { &location, stream, fd, .size = (uint64_t)location.status.st_size };
+	if (fd >= 0 && whole_images && is_image(fd)) {
+		if (reader.size > MEDIA_MAX_BYTES)
+			return image_too_large(path, err);
+		skipped_lines = skipped_bytes = 0;
+		most_lines = most_bytes = UINT64_MAX;
+	}
 	if (fd < 0 || advance(&reader, skipped_lines, UINT64_MAX, false, err) < 0)
 		return -1;
 	reader.offset += smaller(skipped_bytes, reader.size - reader.offset);
@@ -85,6 +107,18 @@ int files_read(const struct view *view, struct stream *stream, struct wire *requ
 	wire_put_u64(&done, start);
 	wire_put_u8(&done, reader.offset < reader.size);
 	return stream_send(stream, MSG_DONE, buf_span(&done), err);
+}
+
+int files_read(const struct view *view, struct stream *stream, struct wire *request,
+	       struct err *err)
+{
+	return read_file(view, stream, request, false, err);
+}
+
+int files_read_media(const struct view *view, struct stream *stream, struct wire *request,
+		     struct err *err)
+{
+	return read_file(view, stream, request, true, err);
 }
 
 struct load {

@@ -205,6 +205,39 @@ int view_check_writable(const struct view *view, const char *visible_path, struc
 	return 0;
 }
 
+int view_check_changeable(const struct view *view, const char *visible_path, struct err *err)
+{
+	if (!view_is_hidden(view, visible_path))
+		return view_check_writable(view, visible_path, err);
+	err_set(err, ERR_DENIED, "%s is hidden from the sandbox", visible_path);
+	return err_hint(err, "It holds secrets or the broker's own files; use it from outside.");
+}
+
+bool view_is_read_only(const struct view *view, const char *visible_path)
+{
+	const struct mount *mount = find_mount(view, visible_path);
+	return mount && mount->read_only;
+}
+
+bool view_holds_mount(const struct view *view, const char *visible_path)
+{
+	for (size_t i = 0; i < view->mount_count; i++)
+		if (path_below(view->mounts[i].path, visible_path))
+			return true;
+	return false;
+}
+
+bool view_guards_below(const struct view *view, const char *visible_path)
+{
+	for (size_t i = 0; i < view->protection_count; i++)
+		if (lies_in(view->protections[i].path, visible_path))
+			return true;
+	for (size_t i = 0; i < view->hidden.count; i++)
+		if (lies_in(view->hidden.items[i], visible_path))
+			return true;
+	return view->git_key != NULL;
+}
+
 int view_hint_mounts(const struct view *view, struct err *err)
 {
 	AUTO_BUF struct buf names = { 0 };

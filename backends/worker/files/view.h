@@ -50,5 +50,13 @@ const char *view_match_alias(const char **alias, const char **rest, const struct
 bool view_is_hidden(const struct view *view, const char *visible_path);
 /* ERR_DENIED, with the config key, if the path is read-only. */
 int view_check_writable(const struct view *view, const char *visible_path, struct err *err);
+/* As view_check_writable(), but a hidden path is refused too. */
+int view_check_changeable(const struct view *view, const char *visible_path, struct err *err);
+/* Whether the mount that holds a path is read-only. */
+bool view_is_read_only(const struct view *view, const char *visible_path);
+/* Whether a mount is at the path or below it. */
+bool view_holds_mount(const struct view *view, const char *visible_path);
+/* Whether anything below the path could be protected or hidden. */
+bool view_guards_below(const struct view *view, const char *visible_path);
 /* Gives an ERR_OUTSIDE its hint, which names the mounts. */
 int view_hint_mounts(const struct view *view, struct err *err);
