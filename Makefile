@@ -1,6 +1,7 @@
 # `make` builds build/bin/sandbox and its helper programs. `make help` lists the other targets.
 VERSION := 0.1.0
 BUILD ?= build
+PREFIX ?= /usr/local
 CFLAGS ?= -O2 -g
 WORKER_CC ?= musl-gcc
 ARCH := $(shell uname -m)
@@ -45,7 +46,7 @@ HELPERS := $(BUILD)/libexec/sandbox-broker
 WORKER := $(HELPERS)/sandbox-worker-$(ARCH)
 PROGRAMS := $(BUILD)/bin/sandbox $(HELPERS)/sandbox-daemon $(HELPERS)/sandbox-ssh $(WORKER)
 
-.PHONY: all clean
+.PHONY: all install clean
 all: $(PROGRAMS) ## build everything
 
 $(BUILD)/obj/%.o: %.c
@@ -125,6 +126,12 @@ $(filter $(BUILD)/tests/unit/backends/proxy%,$(UNIT_TESTS)): $(BUILD)/%: $(BUILD
 
 # Naming the objects keeps make from treating them as temporary files.
 $(call objects_of,$(foreach layer,$(LAYERS) proxy,$($(layer)_SOURCES)) $(call sources_in,tests/unit/*)):
+
+install: all ## install the programs and the OpenClaw plugin (PREFIX, DESTDIR)
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(filter $(BUILD)/bin/%,$(PROGRAMS))
+	install -D -t "$(DESTDIR)$(PREFIX)/libexec/sandbox-broker" $(filter $(HELPERS)/%,$(PROGRAMS))
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/sandbox-broker/openclaw-plugin" \
+		$(wildcard $(addprefix examples/openclaw-plugin/,*.js *.json))
 
 clean: ## remove what was built
 	rm -rf $(BUILD)

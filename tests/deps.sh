@@ -37,6 +37,8 @@ lint  clang-format         command clang-format
 lint  clang-tidy           command clang-tidy
 lint  shellcheck           command shellcheck
 lint  mypy                 module  mypy
+lint  npm                  command npm
+openclaw iproute2          file    /sbin/ip
 flake8 flake8              module  flake8
 "
 
@@ -94,7 +96,7 @@ if [[ ${1:-} == --missing ]]; then
 fi
 for set in "$@"; do
 	[[ $PACKAGES == *$'\n'"$set "* ]] ||
-		fail "There is no set '$set'." "Use build, sshd, test, bench or lint."
+		fail "There is no set '$set'." "Use build, sshd, test, bench, lint or openclaw."
 done
 mapfile -t missing < <(missing_from "$@")
 ((${#missing[@]} == 0)) || "$action" "${missing[@]}"

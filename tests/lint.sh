@@ -22,6 +22,11 @@ sources() {
 
 mapfile -t c_files < <(sources -name '*.[ch]')
 mapfile -t python_files < <(sources -name '*.py')
+mapfile -t js_files < <(sources -name '*.js' -o -name '*.mjs')
+
+# Debian 12's eslint and TypeScript are too old for this syntax.
+readonly JS_TOOLS=(eslint@9.9.1 @eslint/js@9.9.1 typescript@5.6.3 @types/node@22.7.9)
+js_prefix=$(realpath -m "$BUILD/js-lint")
 
 # Debian 12 has no ruff.
 find_ruff() {
@@ -75,13 +80,32 @@ check_python_types() {
 		xargs /usr/bin/python3 -m mypy --no-error-summary --cache-dir "$BUILD/mypy"
 }
 
+install_js_tools() {
+	[[ $(cat "$js_prefix/installed" 2>/dev/null) == "${JS_TOOLS[*]}" ]] && return
+	npm install --prefix "$js_prefix" --no-audit --no-fund --ignore-scripts --loglevel error \
+		"${JS_TOOLS[@]}" && echo "${JS_TOOLS[*]}" >"$js_prefix/installed"
+}
+
+check_js_style() {
+	install_js_tools && NODE_PATH=$js_prefix/node_modules \
+		"$js_prefix/node_modules/.bin/eslint" --config tests/eslint.config.cjs "${js_files[@]}"
+}
+
+check_js_types() {
+	install_js_tools &&
+		"$js_prefix/node_modules/.bin/tsc" --noEmit --allowJs --checkJs --strict --skipLibCheck \
+			--target es2022 --lib es2022 --module nodenext \
+			--typeRoots "$js_prefix/node_modules/@types" --types node \
+			examples/openclaw-plugin/*.js tests/openclaw/*.mjs
+}
+
 check_shell() {
 	sources -name '*.sh' | xargs shellcheck .ci/run
 }
 
 check() {
 	local name failed=()
-	for name in c_format layering python_style python_types shell c_analysis; do
+	for name in c_format layering python_style python_types js_style js_types shell c_analysis; do
 		echo "LINT $name"
 		"check_$name" || failed+=("$name")
 	done

@@ -7,12 +7,12 @@ run_python = SANDBOX_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -B
 # A second make, because this one may have started before the compiler was installed.
 SUBMAKE_FLAGS = --no-print-directory --silent $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-ifeq ($(filter-out all,$(MAKECMDGOALS)),)
+ifeq ($(filter-out all install,$(MAKECMDGOALS)),)
 MISSING := $(shell CC='$(CC)' WORKER_CC='$(WORKER_CC)' bash tests/deps.sh --missing build)
 $(if $(MISSING),$(error the build needs $(MISSING). Run `make deps` to install what is missing))
 endif
 
-.PHONY: deps unit-tests test test-asan lint format reference demo bench help
+.PHONY: deps unit-tests test test-asan test-openclaw lint format reference demo bench help
 
 DEPS ?= build
 deps: ## install the Debian packages for building (DEPS="build sshd test bench lint" for all)
@@ -27,6 +27,11 @@ test: ## run the unit and end-to-end tests
 
 test-asan: ## the same under AddressSanitizer and UBSan
 	@$(MAKE) --no-print-directory SANITIZE=1 BUILD=$(BUILD)/asan test
+
+test-openclaw: ## drive the real OpenClaw through the plugin; slow, and downloads it
+	@bash tests/deps.sh build sshd test openclaw
+	@$(MAKE) $(SUBMAKE_FLAGS) all
+	@SANDBOX_BUILD=$(BUILD) PYTHON=$(PYTHON) bash tests/openclaw/run.sh
 
 lint: ## check format, static analysis, types and layering
 	@bash tests/deps.sh build lint
@@ -50,4 +55,4 @@ bench: ## measure speed against the targets (BENCH=NAME for one file of tests/be
 	@$(run_python) -m bench $(BENCH)
 
 help: ## list these targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(filter-out %.d,$(MAKEFILE_LIST)) | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(filter-out %.d,$(MAKEFILE_LIST)) | expand -t 15

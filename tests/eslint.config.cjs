@@ -1,0 +1,11 @@
+const { configs } = require("@eslint/js");
+
+const globals = ["Buffer", "URL", "console", "process", "setTimeout", "clearTimeout", "structuredClone"];
+
+module.exports = [
+  configs.recommended,
+  {
+    languageOptions: { globals: Object.fromEntries(globals.map((name) => [name, "readonly"])) },
+    rules: { eqeqeq: "error", "prefer-const": "error", "max-len": ["error", 100] },
+  },
+];
