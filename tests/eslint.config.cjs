@@ -1,6 +1,6 @@
 const { configs } = require("@eslint/js");
 
-const globals = ["Buffer", "URL", "console", "process", "setTimeout", "clearTimeout", "structuredClone"];
+const globals = ["Buffer", "console", "process", "setTimeout", "clearTimeout", "structuredClone"];
 
 module.exports = [
   configs.recommended,

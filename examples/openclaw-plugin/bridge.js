@@ -47,6 +47,7 @@ export function createBridge(sandbox, turn, paths, ready) {
 
   /** @type {(request: WriteRequest, params?: Json) => Promise<void>} */
   const write = async (request, params) => {
+    paths.checkChangeable(request);
     const { data, encoding } = request;
     const bytes = typeof data === "string" ? Buffer.from(data, encoding) : data;
     checkSize(request, bytes.length, MAX_WRITE_BYTES);
@@ -67,7 +68,7 @@ export function createBridge(sandbox, turn, paths, ready) {
         return fs.readFile(local.file);
       }
       const pages = [];
-      for (let next = {}, total = 0; ; ) {
+      for (let next = {}, total = 0; ;) {
         const page = await call("read", request, { encoding: "base64", ...next });
         const bytes = Buffer.from(page.content, "base64");
         total += bytes.length;
@@ -105,19 +106,22 @@ export function createBridge(sandbox, turn, paths, ready) {
 
     /** @param {FileRequest} request */
     async mkdirp(request) {
+      paths.checkChangeable(request);
       await call("mkdir", request);
     },
 
     /** @param {FileRequest & {recursive?: boolean, force?: boolean}} request */
     async remove(request) {
+      paths.checkChangeable(request);
       await call("remove", request, { recursive: request.recursive, force: request.force ?? true });
     },
 
     /** @param {{from: string, to: string, cwd?: string, signal?: AbortSignal}} request */
     async rename({ cwd, signal, ...ends }) {
-      const [from, to] = [ends.from, ends.to].map(
-        (filePath) => paths.resolve({ filePath, cwd }).containerPath,
-      );
+      const [from, to] = [ends.from, ends.to].map((filePath) => {
+        paths.checkChangeable({ filePath, cwd });
+        return paths.resolve({ filePath, cwd }).containerPath;
+      });
       await ready();
       await sandbox.call("rename", { from, to }, signal);
     },

@@ -23,10 +23,12 @@ const PUT_MEDIA = `mkdir -p "$1" && tar -xof - -C "$1" && ${RECEIPTS} && echo "$
  * @param {string} folder
  */
 async function filesIn(folder) {
-  const entries = await fs.readdir(folder, { recursive: true, withFileTypes: true }).catch((error) => {
-    if (error.code === "ENOENT" || error.code === "ENOTDIR") return [];
-    throw error;
-  });
+  const entries = await fs
+    .readdir(folder, { recursive: true, withFileTypes: true })
+    .catch((error) => {
+      if (error.code === "ENOENT" || error.code === "ENOTDIR") return [];
+      throw error;
+    });
   return entries
     .filter((entry) => entry.isFile())
     .map((entry) => path.relative(folder, path.join(entry.parentPath, entry.name)))

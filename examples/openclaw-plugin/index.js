@@ -11,6 +11,7 @@ export default {
   register(api) {
     if (api.registrationMode !== "full") return;
     const backend = createBackend({
+      rootDir: api.rootDir,
       folder: path.join(api.runtime.state.resolveStateDir(), BACKEND_ID),
       options: api.pluginConfig ?? {},
       currentConfig: () => api.runtime.config.current(),

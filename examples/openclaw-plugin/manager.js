@@ -12,7 +12,7 @@ export function createManager(plugin) {
   /** @type {Map<string, Json[]>} */
   const listings = new Map();
 
-  /** @type {(request: ManagerRequest, workspace?: string, access?: string) => import("./types.js").Profile} */
+  /** @param {ManagerRequest} request */
   const profileFor = ({ entry, config }, workspace = plugin.folder, access = "none") =>
     writeProfile(plugin, config, { scopeKey: entry.sessionKey, workspace, access });
 
@@ -45,7 +45,9 @@ export function createManager(plugin) {
       const [failure] = (await connect(profile)("recreate", selection)).failed;
       listings.clear();
       if (failure) {
-        throw new Error(`cannot remove ${containerName}: ${failure.message}. ${failure.hint ?? ""}`);
+        throw new Error(
+          `cannot remove ${containerName}: ${failure.message}. ${failure.hint ?? ""}`,
+        );
       }
     },
   };

@@ -1,7 +1,7 @@
 // Maps the paths that OpenClaw passes, local or remote, to the sandbox's. This is by name only:
 // the broker resolves symlinks, and decides what may be read or changed.
 import path from "node:path";
-import { SKILLS_COPY } from "./profile.js";
+import { SKILL_FOLDERS, SKILLS_COPY } from "./profile.js";
 
 /** @import { FileRequest, Place, Turn } from "./types.js" */
 
@@ -48,5 +48,16 @@ export function createPaths(turn, { workdir, agentDir, bindTargets }) {
     return { containerPath, relativePath: below(workdir, containerPath) ?? containerPath };
   }
 
-  return { mappings, roots, resolve };
+  /**
+   * As OpenClaw's own backends do, this keeps the file tools from changing skills.
+   * @param {FileRequest} request
+   */
+  function checkChangeable(request) {
+    const { containerPath } = resolve(request);
+    if (SKILL_FOLDERS.some((folder) => below(path.join(workdir, folder), containerPath) !== null)) {
+      throw new Error(`${request.filePath} is among the skills, which are read-only. Use a copy.`);
+    }
+  }
+
+  return { mappings, roots, resolve, checkChangeable };
 }

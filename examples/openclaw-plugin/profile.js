@@ -3,11 +3,11 @@
 import { createHash, randomUUID } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
-import { fileURLToPath } from "node:url";
 
 /** @import { Env, Json, Plugin, Profile } from "./types.js" */
 
 export const SKILLS_COPY = ".openclaw/sandbox-skills";
+export const SKILL_FOLDERS = ["skills", ".agents/skills", SKILLS_COPY];
 export const MEDIA = "media/inbound";
 const SECRET_KEYS = ["identityData", "certificateData", "knownHostsData", "passphrase"];
 const FILE_KEYS = ["identityFile", "certificateFile", "knownHostsFile"];
@@ -20,10 +20,13 @@ export const digestOf = (value) =>
 /** @param {string} scopeKey */
 const agentOf = (scopeKey) => /^agent:([^:]+):/.exec(scopeKey)?.[1] ?? "main";
 
-/** The program that was installed or built with this plugin, else the one on PATH. */
-function findCommand() {
+/**
+ * The program that was installed or built with this plugin, else the one on PATH.
+ * @param {string} rootDir
+ */
+function findCommand(rootDir) {
   const nearby = ["../../../bin/sandbox", "../../build/bin/sandbox"];
-  const paths = nearby.map((name) => fileURLToPath(new URL(name, import.meta.url)));
+  const paths = nearby.map((name) => path.join(rootDir, name));
   return paths.find((file) => fs.existsSync(file)) ?? "sandbox";
 }
 
@@ -98,7 +101,7 @@ function moveSecrets({ agents, secrets }) {
 function syncSettings({ sync = {}, workspaceMode }) {
   return {
     ...sync,
-    protect: [...(sync.protect ?? ["hooks", "git-hooks"]), "skills", ".agents/skills", SKILLS_COPY],
+    protect: [...(sync.protect ?? ["hooks", "git-hooks"]), ...SKILL_FOLDERS],
     exclude: [...(sync.exclude ?? []), `/${SKILLS_COPY}/`],
     include: [...(sync.include ?? []), ...(workspaceMode === "mirror" ? [`/${MEDIA}/`] : [])],
   };
@@ -123,7 +126,8 @@ function save(file, text) {
  * @param {{scopeKey: string, workspace: string, access: string, binds?: string[]}} sandbox
  * @returns {Profile}
  */
-export function writeProfile({ folder, options }, config, { scopeKey, workspace, access, binds }) {
+export function writeProfile(plugin, config, { scopeKey, workspace, access, binds }) {
+  const { rootDir, folder, options } = plugin;
   fs.mkdirSync(folder, { recursive: true, mode: 0o700 });
   const ssh = { ...sshSettings(config, scopeKey), ...options.ssh };
   for (const key of FILE_KEYS) {
@@ -153,5 +157,9 @@ export function writeProfile({ folder, options }, config, { scopeKey, workspace,
   const env = { ...process.env, ...moveSecrets(derived) };
   const file = path.join(folder, `${agent}-${digestOf([scope, workspace, access])}.json`);
   save(file, `${JSON.stringify(derived, null, 2)}\n`);
-  return { argv: [options.command ?? findCommand(), "--config", file], env, target: ssh.target };
+  return {
+    argv: [options.command ?? findCommand(rootDir), "--config", file],
+    env,
+    target: ssh.target,
+  };
 }

@@ -67,7 +67,9 @@ export class Sandbox {
     if (wrong !== undefined) {
       throw new Error(`${JSON.stringify(wrong)} is no variable name. Use letters, digits and _.`);
     }
-    const renames = names.map((name) => `export ${name}="$${CARRIER + name}"; unset ${CARRIER + name}`);
+    const renames = names.map(
+      (name) => `export ${name}="$${CARRIER + name}"; unset ${CARRIER + name}`,
+    );
     const script = [...renames, 'exec /bin/sh -c "$1"'].join("; ");
     const flags = ["--workdir", workdir, ...names.flatMap((name) => ["-e", CARRIER + name])];
     const carriers = Object.fromEntries(names.map((name) => [CARRIER + name, env[name]]));

@@ -6,11 +6,14 @@ export type Env = Record<string, string | undefined>;
 
 export interface PluginApi {
   registrationMode: string;
+  rootDir: string;
   pluginConfig?: Json;
   runtime: { state: { resolveStateDir(): string }; config: { current(): Json } };
 }
 
 export interface Plugin {
+  /** Where the plugin is installed. OpenClaw runs a copy, so import.meta.url does not tell. */
+  rootDir: string;
   /** Holds the derived configs. */
   folder: string;
   options: Json;

@@ -3,12 +3,12 @@
 import { spawnSync } from "node:child_process";
 import { createInterface } from "node:readline";
 
-const [backendFile, folder] = process.argv.slice(2);
-const { createBackend } = await import(backendFile);
+const [rootDir, folder] = process.argv.slice(2);
+const { createBackend } = await import(`${rootDir}/backend.js`);
 /** @type {Record<string, (argument: any) => unknown>} */
 const members = {
   load({ options, config }) {
-    const backend = createBackend({ folder, options, currentConfig: () => config });
+    const backend = createBackend({ rootDir, folder, options, currentConfig: () => config });
     Object.assign(members, backend, backend.manager);
   },
   async turn(turn) {

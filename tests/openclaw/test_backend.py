@@ -24,7 +24,7 @@ class StandIn:
         self.config = {"agents": {"defaults": {"sandbox": {"ssh": broker.settings["ssh"]}}}}
         argv = [shutil.which("node"), Path(__file__).with_name("stand_in.mjs")]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        argv += [plugin / "backend.js", self.folder]
+        argv += [plugin, self.folder]
         self.process = subprocess.Popen(argv, env=broker.env, cwd=broker.dir, **pipes)
 
     def attempt(self, name, **argument):

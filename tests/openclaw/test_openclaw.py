@@ -25,13 +25,12 @@ PATCH = """*** Begin Patch
 *** End Patch"""
 
 
-def write_config(broker, plugin, port):
+def write_config(broker, plugin, port, options):
     ssh = dict(broker.settings["ssh"])
     ssh["identityData"] = {"source": "file", "provider": "key", "id": "value"}
     provider = {"source": "file", "path": ssh.pop("identityFile"), "mode": "singleValue"}
     model = {"id": "m", "name": "m", "contextWindow": 200000, "maxTokens": 4096}
     server = {"baseUrl": f"http://127.0.0.1:{port}/v1", "apiKey": "x", "models": [model]}
-    options = {"isolation": {"env": {"FROM_CONFIG": "configured"}}}
     config = {
         "update": {"checkOnStart": False, "auto": {"enabled": False}},
         "telemetry": {"enabled": False},
@@ -71,6 +70,15 @@ def openclaw(broker, *args):
     return result.stdout
 
 
+def run_turn(broker, plugin, model, **options):
+    with closing(model):
+        write_config(broker, plugin, model.server_port, options)
+        said = openclaw(broker, "agent", "--local", "--session-key", SESSION, "-m", "go")
+    if model.failure:
+        raise model.failure
+    assert model.finished, said
+
+
 def use_exec(broker):
     assert "from the gateway" in (yield "exec", {"command": "cat seeded.txt"})
     failed = yield "exec", {"command": "echo oops >&2; exit 3"}
@@ -81,7 +89,7 @@ def use_exec(broker):
     assert "ASKED=a 'b' $c" in seen and "FROM_CONFIG=configured" in seen
     for private in ("/gateway-only", "leaked", str(broker.home), "SANDBOX_PASS_"):
         assert private not in seen
-    assert "PRIVATE KEY" not in (yield "exec", {"command": f"cat {broker.dir}/identity"})
+    assert "(Command exited with code 1)" in (yield "exec", {"command": f"cat {broker.dir}/public"})
 
 
 def use_process():
@@ -113,7 +121,7 @@ def use_files(broker):
     assert (remote / "docs/new.txt").read_text() == "added\n"
     assert (remote / "notes/b.txt").read_text() == "one 2 three\n"
     assert not (remote / "notes/a.txt").exists() and not (remote / "seeded.txt").exists()
-    assert "PRIVATE KEY" not in (yield "read", {"path": f"{broker.dir}/identity"})
+    assert "beyond the jail" not in (yield "read", {"path": f"{broker.dir}/public"})
 
 
 def use_what_is_handed_in(broker, prompt):
@@ -132,12 +140,9 @@ def test_tools_and_administration(broker, plugin):
         yield from use_what_is_handed_in(broker, model.prompt)
 
     broker.put({"seeded.txt": "from the gateway\n", "skills/greet/SKILL.md": SKILL})
-    with closing(ScriptedModel(script())) as model:
-        write_config(broker, plugin, model.server_port)
-        said = openclaw(broker, "agent", "--local", "--session-key", SESSION, "-m", "go")
-    if model.failure:
-        raise model.failure
-    assert model.finished, said
+    (broker.dir / "public").write_text("beyond the jail")
+    model = ScriptedModel(script())
+    run_turn(broker, plugin, model, isolation={"env": {"FROM_CONFIG": "configured"}})
     assert (broker.workspace / "seeded.txt").exists() and not (broker.workspace / "docs").exists()
 
     root = broker.remote_root()
@@ -151,3 +156,19 @@ def test_tools_and_administration(broker, plugin):
 
     openclaw(broker, "sandbox", "recreate", "--all", "--force")
     assert not root.exists() and broker.sandboxes() == []
+
+
+def test_a_mirror(broker, plugin):
+    def script():
+        yield "write", {"path": "written.txt", "content": "by the agent"}
+        assert (broker.workspace / "written.txt").read_text() == "by the agent"
+        broker.put({"written.txt": "by the user"})
+        yield "exec", {"command": "mv written.txt moved.txt"}
+        assert (broker.workspace / "moved.txt").read_text() == "by the user"
+        yield from use_what_is_handed_in(broker, model.prompt)
+
+    broker.configure(scope="session")
+    broker.put({"skills/greet/SKILL.md": SKILL})
+    model = ScriptedModel(script())
+    run_turn(broker, plugin, model, workspaceMode="mirror")
+    assert not (broker.workspace / "written.txt").exists()
