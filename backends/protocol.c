@@ -22,6 +22,31 @@ int hello_check(const struct frame *frame, const char *peer, struct err *err)
 	return err_hint(err, "Run `sandbox stop` and `sandbox shutdown`, then try again.");
 }
 
+void resumption_put(struct buf *out, uint32_t channel, const struct resumption *resumption)
+{
+	AUTO_BUF struct buf payload = { 0 };
+	wire_put_u64(&payload, resumption->token);
+	wire_put_u64(&payload, resumption->received);
+	wire_put_u8(&payload, resumption->is_new);
+	frame_put(out, &(struct frame){ channel, 0, FRAME_RESUME, 0, buf_span(&payload) });
+}
+
+int resumption_get(struct resumption *resumption, const struct frame *frame, struct err *err)
+{
+	struct wire wire = wire_over(frame->payload);
+	resumption->token = wire_u64(&wire);
+	resumption->received = wire_u64(&wire);
+	resumption->is_new = wire_u8(&wire);
+	wire.bad = wire.bad || frame->kind != FRAME_RESUME;
+	return wire_finish(&wire, "start of a channel", err);
+}
+
+int outcome_unknown(const char *cause, struct err *err)
+{
+	err_set(err, ERR_LINK, "%.1500s; the outcome of the call is unknown, and it was not run again", cause);
+	return err_hint(err, "Look at the sandbox's state before you repeat it. Its files are intact.");
+}
+
 void cell_settings_put(struct buf *out, const struct cell_settings *settings)
 {
 	wire_put_str(out, settings->workspace_dir);

@@ -13,7 +13,9 @@
 /*
  * < FRAME_HELLO: u32 version. The worker's first frame, and a service's first to the worker.
  * > FRAME_CONNECT: u8 service, str root, str owner (both "" for the steward).
- * < FRAME_DISCONNECT: err. From the daemon it has no payload.
+ * < FRAME_DISCONNECT: err. From the daemon it has no payload, and ends the channel for good.
+ * > FRAME_RESUME: struct resumption, after each FRAME_CONNECT. Unless the channel is new, the
+ *   service answers with its own, and each side sends again what the other lacks (base/replay.h).
  */
 enum service {
 	SERVICE_STEWARD, /* makes and removes roots; lives as long as the link */
@@ -22,6 +24,17 @@ enum service {
 
 void hello_put(struct buf *out);
 int hello_check(const struct frame *frame, const char *peer, struct err *err);
+
+struct resumption {
+	uint64_t token; /* names the channel across connections */
+	uint64_t received;
+	bool is_new;
+};
+
+void resumption_put(struct buf *out, uint32_t channel, const struct resumption *resumption);
+int resumption_get(struct resumption *resumption, const struct frame *frame, struct err *err);
+/* The error for calls that were cut off where nobody can tell how far they got. */
+int outcome_unknown(const char *cause, struct err *err);
 
 /* Where tools see the workspace, and under `ro` the agent's. */
 #define VISIBLE_WORKSPACE "/workspace"

@@ -32,7 +32,7 @@ static int digest_main(char **arguments)
 static int steward_main(char **arguments)
 {
 	(void)arguments;
-	service_run(STDIN_FILENO, steward_serve);
+	service_run(STDIN_FILENO, -1, steward_serve);
 	return 0;
 }
 

@@ -122,10 +122,13 @@ static int take_from_link(struct router *router, const struct frame *frame, stru
 		struct channel *channel = &router->channels[i];
 		if (channel->id != frame->channel)
 			continue;
-		if (frame->kind == FRAME_DISCONNECT)
-			channel->ended = true;
-		else
-			frame_put(&channel->output.bytes, frame);
+		frame_put(&channel->output.bytes, frame);
+		if (frame->kind != FRAME_DISCONNECT)
+			continue;
+		/* A cell that misses this takes the end for a broken link, and merely waits longer. */
+		if (channel->greeted)
+			outbox_write(&channel->output, channel->fd);
+		channel->ended = true;
 	}
 	return 0;
 }
@@ -155,8 +158,7 @@ static void read_channel(struct router *router, struct channel *channel)
 	if (got < 0 && errno == EAGAIN)
 		return;
 	if (got <= 0) {
-		err_set(&err, ERR_LINK, "the sandbox was stopped, or its cell was killed");
-		err_hint(&err, "The next call starts it again, with its files intact.");
+		outcome_unknown("the sandbox was stopped, or its cell was killed", &err);
 		(channel->greeted ? fail_channel : redial_or_fail)(router, channel, &err);
 		return;
 	}

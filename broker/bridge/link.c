@@ -1,48 +1,25 @@
-#include "broker/bridge/link.h"
-
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/mux.h"
-#include "base/text.h"
 #include "base/thread.h"
+#include "broker/bridge/link_state.h"
 
 #include <poll.h>
-#include <stdatomic.h>
 #include <sys/socket.h>
 
 #define PING_INTERVAL_MS (4 * SECOND_MS)
 #define SILENCE_LIMIT_MS (12 * SECOND_MS)
-#define STEWARD_IDLE_MS (10 * MINUTE_MS)
+#define RECONNECT_LIMIT_MS (30 * SECOND_MS)
+#define FIRST_PAUSE_MS 50
+#define LONGEST_PAUSE_MS (3 * SECOND_MS)
 #define CLOSE_WAIT_MS SECOND_MS
 
-enum link_state { LINK_OPENING, LINK_UP, LINK_DOWN, LINK_REAPED };
-
-struct channel {
-	uint32_t id;
-	char *root; /* "" for the steward */
-	struct mux *mux;
-	int64_t idle_ms;
-};
-
-struct link {
-	atomic_int references;
-	const struct backend *backend;
-	struct route *route;
+/* One of the connections that carry a link, one after the other. */
+struct connection {
 	struct transport transport;
-	/* Taken before `lock`. Guards the socket against closing, too. */
-	pthread_mutex_t write_lock;
-	int write_fd;
-
-	pthread_mutex_t lock;
-	pthread_cond_t changed;
-	enum link_state state;
-	struct err failure;
-	int64_t used_ms;
-	/* Frames for the worker itself. They leave with the next write, so queuing never blocks. */
-	struct buf control;
-	struct channel *channels;
-	size_t channel_count;
-	uint32_t last_channel_id;
+	struct frame_reader reader;
+	int64_t heard_ms, ping_ms;
+	/* A cell has answered on it, so it was more than a login that leads nowhere. */
+	bool was_useful;
 };
 
 struct link *link_ref(struct link *link)
@@ -56,160 +33,49 @@ void link_unref(struct link *link)
 	if (!link || --link->references > 0)
 		return;
 	buf_clear(&link->control);
+	strv_clear(&link->notices);
 	free(link->channels);
 	free(link);
 }
 
-static void transmit(void *context, struct span frames)
+/*
+ * Needs the link's lock. The reader must never block in a write, or it could not notice that the
+ * link has gone silent. Returns whether something is left to send.
+ */
+static bool try_to_send_control(struct link *link)
 {
-	struct link *link = context;
-	LOCK_SCOPE(&link->write_lock);
-	pthread_mutex_lock(&link->lock);
-	AUTO_BUF struct buf control = link->control;
-	link->control = (struct buf){ 0 };
-	pthread_mutex_unlock(&link->lock);
-	if (link->write_fd >= 0 && fd_write_all(link->write_fd, control.data, control.len) == 0)
-		fd_write_all(link->write_fd, frames.data, frames.len);
-}
-
-static void channel_finished(void *link)
-{
-	link_unref(link);
-}
-
-static void remove_channel(struct link *link, size_t index, const struct err *why)
-{
-	struct channel channel = link->channels[index];
-	link->channels[index] = link->channels[--link->channel_count];
-	frame_put(&link->control,
-		  &(struct frame){ .channel = channel.id, .kind = FRAME_DISCONNECT });
-	mux_release(channel.mux, why);
-	free(channel.root);
-}
-
-static struct stream *open_stream(struct link *link, enum service service, const char *root,
-				  const char *owner, int64_t idle_ms)
-{
-	static const struct mux_ops ops = { .transmit = transmit, .finished = channel_finished };
-	LOCK_SCOPE(&link->lock);
-	link->used_ms = clock_now_ms();
-	for (size_t i = 0; i < link->channel_count; i++) {
-		if (text_equal(link->channels[i].root, root)) {
-			link->channels[i].idle_ms = idle_ms;
-			return mux_open(link->channels[i].mux);
-		}
+	if (link->control.len > 0 && link->write_fd >= 0 && pthread_mutex_trylock(&link->write_lock) == 0) {
+		ssize_t sent = send(link->write_fd, link->control.data, link->control.len, MSG_DONTWAIT);
+		buf_consume(&link->control, sent > 0 ? (size_t)sent : 0);
+		pthread_mutex_unlock(&link->write_lock);
 	}
-
-	struct channel *channel = ARRAY_PUSH(link->channels, link->channel_count);
-	channel->id = ++link->last_channel_id;
-	channel->root = xstrdup(root);
-	channel->idle_ms = idle_ms;
-	channel->mux = mux_new(&ops, link_ref(link), channel->id);
-	AUTO_BUF struct buf request = { 0 };
-	wire_put_u8(&request, (uint8_t)service);
-	wire_put_str(&request, root);
-	wire_put_str(&request, owner);
-	frame_put(&link->control, &(struct frame){ .channel = channel->id,
-						   .kind = FRAME_CONNECT,
-						   .payload = buf_span(&request) });
-	struct stream *stream = mux_open(channel->mux);
-	if (link->state > LINK_UP)
-		remove_channel(link, link->channel_count - 1, &link->failure);
-	return stream;
+	return link->control.len > 0;
 }
 
-struct stream *link_open_steward(struct link *link)
-{
-	return open_stream(link, SERVICE_STEWARD, "", "", STEWARD_IDLE_MS);
-}
-
-struct stream *link_open_cell(struct link *link, const char *root, const char *owner,
-			      int64_t idle_ms)
-{
-	return open_stream(link, SERVICE_CELL, root, owner, idle_ms);
-}
-
-void link_forget_cell(struct link *link, const char *root)
-{
-	struct err why;
-	err_set(&why, ERR_LINK, "the sandbox was stopped");
-	LOCK_SCOPE(&link->lock);
-	for (size_t i = link->channel_count; i-- > 0;)
-		if (text_equal(link->channels[i].root, root))
-			remove_channel(link, i, &why);
-}
-
-static int route_frame(struct link *link, const struct frame *frame, struct err *err)
+/* Returns when it next has something to do. */
+static int64_t tick(struct link *link, struct connection *connection)
 {
 	LOCK_SCOPE(&link->lock);
-	for (size_t i = 0; i < link->channel_count; i++) {
-		if (link->channels[i].id != frame->channel)
-			continue;
-		struct wire wire = wire_over(frame->payload);
-		if (frame->kind == FRAME_DISCONNECT)
-			wire_err(&wire, err);
-		else if (mux_input(link->channels[i].mux, frame, err) == 0)
-			return 0;
-		/* One cell's nonsense costs its own channel, not its neighbours'. */
-		remove_channel(link, i, err);
-		return 0;
+	if (link->state == LINK_UP && clock_now_ms() >= connection->ping_ms) {
+		channels_tick(link);
+		frame_put(&link->control, &(struct frame){ .kind = FRAME_PING });
+		connection->ping_ms = clock_now_ms() + PING_INTERVAL_MS;
 	}
-	if (frame->kind == FRAME_PONG ||
-	    (frame->channel > 0 && frame->channel <= link->last_channel_id))
-		return 0;
-	return err_set(err, ERR_PROTOCOL,
-		       "the host sent a frame for a channel that was never opened");
+	if (link->state != LINK_UP)
+		return NO_DEADLINE;
+	return try_to_send_control(link) ? clock_now_ms() + FIRST_PAUSE_MS : connection->ping_ms;
 }
 
-static void retire_idle_channels(struct link *link)
-{
-	struct err unused;
-	err_set(&unused, ERR_LINK, "the channel was idle");
-	int64_t now_ms = clock_now_ms();
-	LOCK_SCOPE(&link->lock);
-	for (size_t i = link->channel_count; i-- > 0;) {
-		int64_t idle_since_ms = mux_idle_since_ms(link->channels[i].mux);
-		if (idle_since_ms == NO_DEADLINE)
-			link->used_ms = now_ms;
-		else if (now_ms - idle_since_ms > link->channels[i].idle_ms)
-			remove_channel(link, i, &unused);
-	}
-}
-
-/* The reader must never block in a write, or it could not notice that the link has gone silent. */
-static void ping(struct link *link)
-{
-	if (pthread_mutex_trylock(&link->write_lock) != 0)
-		return;
-	pthread_mutex_lock(&link->lock);
-	frame_put(&link->control, &(struct frame){ .kind = FRAME_PING });
-	ssize_t sent = send(link->write_fd, link->control.data, link->control.len, MSG_DONTWAIT);
-	buf_consume(&link->control, sent > 0 ? (size_t)sent : 0);
-	pthread_mutex_unlock(&link->lock);
-	pthread_mutex_unlock(&link->write_lock);
-}
-
-struct listener {
-	struct frame_reader reader;
-	int64_t heard_ms, ping_ms;
-};
-
-static int next_frame(struct frame *frame, struct link *link, struct listener *listener,
+static int next_frame(struct frame *frame, struct link *link, struct connection *connection,
 		      struct err *err)
 {
-	int found;
-	while ((found = frame_reader_next(frame, &listener->reader, err)) == 0) {
-		if (clock_now_ms() >= listener->ping_ms) {
-			retire_idle_channels(link);
-			ping(link);
-			listener->ping_ms = clock_now_ms() + PING_INTERVAL_MS;
-		}
-		int64_t limit_ms = listener->heard_ms + SILENCE_LIMIT_MS;
-		if (fd_wait(link->transport.fd, POLLIN,
-			    limit_ms < listener->ping_ms ? limit_ms : listener->ping_ms) != 0) {
-			if (frame_reader_fill(&listener->reader, link->transport.fd) <= 0)
-				return transport_failure(&link->transport, err);
-			listener->heard_ms = clock_now_ms();
+	int found, fd = connection->transport.fd;
+	while ((found = frame_reader_next(frame, &connection->reader, err)) == 0) {
+		int64_t next_ms = tick(link, connection), limit_ms = connection->heard_ms + SILENCE_LIMIT_MS;
+		if (fd_wait(fd, POLLIN, limit_ms < next_ms ? limit_ms : next_ms) != 0) {
+			if (frame_reader_fill(&connection->reader, fd) <= 0)
+				return transport_failure(&connection->transport, err);
+			connection->heard_ms = clock_now_ms();
 		} else if (clock_now_ms() >= limit_ms) {
 			return err_set(err, ERR_LINK, "the host has not answered for %d s",
 				       (int)(SILENCE_LIMIT_MS / SECOND_MS));
@@ -218,24 +84,19 @@ static int next_frame(struct frame *frame, struct link *link, struct listener *l
 	return found < 0 ? -1 : 0;
 }
 
-static void advance(struct link *link, enum link_state state, const struct err *failure)
+/* Needs the link's lock. */
+static void go_down(struct link *link, const struct err *why)
 {
-	if (link->state < LINK_DOWN && failure) {
-		link->failure = *failure;
-		while (link->channel_count > 0)
-			remove_channel(link, 0, failure);
-		if (link->write_fd >= 0)
-			shutdown(link->write_fd, SHUT_RDWR);
-	}
-	if (link->state < state)
-		link->state = state;
+	if (link->state >= LINK_DOWN)
+		return;
+	link->failure = *why;
+	link->state = LINK_DOWN;
+	channels_fail(link, why);
+	/* Told so, the cells do not wait for this daemon to come back. */
+	try_to_send_control(link);
+	if (link->write_fd >= 0)
+		shutdown(link->write_fd, SHUT_RDWR);
 	pthread_cond_broadcast(&link->changed);
-}
-
-static void enter(struct link *link, enum link_state state, const struct err *failure)
-{
-	LOCK_SCOPE(&link->lock);
-	advance(link, state, failure);
 }
 
 static void set_write_fd(struct link *link, int fd)
@@ -243,50 +104,112 @@ static void set_write_fd(struct link *link, int fd)
 	LOCK_SCOPE(&link->write_lock);
 	pthread_mutex_lock(&link->lock);
 	link->write_fd = fd;
+	buf_clear(&link->control);
 	pthread_mutex_unlock(&link->lock);
 }
 
-static void read_until_down(struct link *link, struct err *err)
+static bool come_up(struct link *link, struct connection *connection)
 {
-	struct listener listener = { .heard_ms = clock_now_ms(),
-				     .ping_ms = clock_now_ms() + PING_INTERVAL_MS };
+	set_write_fd(link, connection->transport.fd);
+	LOCK_SCOPE(&link->lock);
+	if (link->state != LINK_OPENING)
+		return false;
+	link->state = LINK_UP;
+	strv_extend(&link->notices, &connection->transport.notices);
+	channels_resume(link);
+	pthread_cond_broadcast(&link->changed);
+	return true;
+}
+
+static int take_frame(struct link *link, const struct frame *frame, struct err *err)
+{
+	LOCK_SCOPE(&link->lock);
+	return channels_take_frame(link, frame, err);
+}
+
+static void carry(struct link *link, struct connection *connection, struct err *err)
+{
 	struct frame frame = { 0 };
-	if (!link_is_down(link) && next_frame(&frame, link, &listener, err) == 0 &&
-	    hello_check(&frame, "the worker", err) == 0) {
-		enter(link, LINK_UP, NULL);
-		while (next_frame(&frame, link, &listener, err) == 0 &&
-		       route_frame(link, &frame, err) == 0)
-			;
+	connection->heard_ms = clock_now_ms();
+	connection->ping_ms = connection->heard_ms + PING_INTERVAL_MS;
+	if (next_frame(&frame, link, connection, err) < 0 || hello_check(&frame, "the worker", err) < 0 ||
+	    !come_up(link, connection))
+		return;
+	while (next_frame(&frame, link, connection, err) == 0 && take_frame(link, &frame, err) == 0)
+		connection->was_useful |= frame.kind != FRAME_PONG;
+}
+
+/* Decides, at the end of a connection, whether to try for another. If not, the link goes down. */
+static bool suspend(struct link *link, int64_t give_up_ms, struct err *err)
+{
+	LOCK_SCOPE(&link->lock);
+	if (link->state >= LINK_DOWN)
+		return false;
+	bool transient = err->kind == ERR_LINK || err->kind == ERR_UNREACHABLE;
+	bool has_calls = channels_suspend(link, err);
+	if (has_calls && transient && clock_now_ms() < give_up_ms) {
+		link->state = LINK_OPENING;
+		return true;
 	}
-	frame_reader_clear(&listener.reader);
+	/* Calls that had yet to start get the plain cause. */
+	struct err for_calls;
+	outcome_unknown(err->msg, &for_calls);
+	channels_fail(link, &for_calls);
+	go_down(link, err);
+	return false;
+}
+
+static bool pause_for(struct link *link, int64_t pause_ms)
+{
+	int64_t until_ms = clock_now_ms() + pause_ms;
+	LOCK_SCOPE(&link->lock);
+	while (link->state == LINK_OPENING && cond_wait_until(&link->changed, &link->lock, until_ms))
+		;
+	return link->state == LINK_OPENING;
 }
 
 static void *run(void *argument)
 {
 	AUTO_LINK struct link *link = argument;
-	struct err err = { 0 };
-	if (link->backend->open(&link->transport, link->route, &err) == 0) {
-		set_write_fd(link, link->transport.fd);
-		read_until_down(link, &err);
-		enter(link, LINK_DOWN, &err);
-		set_write_fd(link, -1);
-		transport_close(&link->transport);
+	int64_t give_up_ms = 0, pause_ms = 0;
+	for (bool again = true; again;) {
+		struct connection connection = { 0 };
+		struct err err = { 0 };
+		bool opened = link->backend->open(&connection.transport, link->route, &err) == 0;
+		if (opened)
+			carry(link, &connection, &err);
+		if (connection.was_useful || give_up_ms == 0) {
+			give_up_ms = clock_now_ms() + RECONNECT_LIMIT_MS;
+			pause_ms = 0;
+		}
+		again = suspend(link, give_up_ms, &err);
+		if (opened) {
+			shutdown(connection.transport.fd, SHUT_RDWR);
+			set_write_fd(link, -1);
+			transport_close(&connection.transport);
+		}
+		frame_reader_clear(&connection.reader);
+		again = again && pause_for(link, pause_ms);
+		pause_ms = pause_ms * 2 + FIRST_PAUSE_MS < LONGEST_PAUSE_MS ? pause_ms * 2 + FIRST_PAUSE_MS :
+									      LONGEST_PAUSE_MS;
 	}
 	link->backend->route_free(link->route);
-	enter(link, LINK_REAPED, &err);
+	LOCK_SCOPE(&link->lock);
+	link->state = LINK_REAPED;
+	pthread_cond_broadcast(&link->changed);
 	return NULL;
 }
 
 struct link *link_new(const struct backend *backend, struct route *route, struct err *err)
 {
-	struct link *link = xcalloc(1, sizeof(*link));
-	link->references = 2;
-	link->backend = backend;
-	link->route = route;
-	link->write_fd = -1;
-	link->used_ms = clock_now_ms();
-	pthread_mutex_init(&link->write_lock, NULL);
-	pthread_mutex_init(&link->lock, NULL);
+	struct link *link = xmalloc(sizeof(*link));
+	*link = (struct link){ .references = 2,
+			       .backend = backend,
+			       .route = route,
+			       .write_lock = PTHREAD_MUTEX_INITIALIZER,
+			       .write_fd = -1,
+			       .lock = PTHREAD_MUTEX_INITIALIZER,
+			       .used_ms = clock_now_ms() };
 	cond_init(&link->changed);
 	if (thread_start(run, link, err) == 0)
 		return link;
@@ -306,8 +229,8 @@ int link_wait(struct strv *notices, struct link *link, int64_t deadline_ms, stru
 		return -1;
 	}
 	link->used_ms = clock_now_ms();
-	strv_extend(notices, &link->transport.notices);
-	strv_clear(&link->transport.notices);
+	strv_extend(notices, &link->notices);
+	strv_clear(&link->notices);
 	return 1;
 }
 
@@ -324,7 +247,7 @@ bool link_close_if_idle(struct link *link, int64_t since_ms)
 	if (link->state != LINK_UP || link->used_ms >= since_ms)
 		return false;
 	err_set(&why, ERR_LINK, "the link was idle");
-	advance(link, LINK_DOWN, &why);
+	go_down(link, &why);
 	return true;
 }
 
@@ -334,8 +257,7 @@ void link_close(struct link *link)
 	err_set(&why, ERR_LINK, "the broker is shutting down");
 	int64_t deadline_ms = clock_now_ms() + CLOSE_WAIT_MS;
 	LOCK_SCOPE(&link->lock);
-	advance(link, LINK_DOWN, &why);
-	while (link->state != LINK_REAPED &&
-	       cond_wait_until(&link->changed, &link->lock, deadline_ms))
+	go_down(link, &why);
+	while (link->state != LINK_REAPED && cond_wait_until(&link->changed, &link->lock, deadline_ms))
 		;
 }

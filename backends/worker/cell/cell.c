@@ -6,6 +6,7 @@
 #include "backends/worker/files/files.h"
 #include "backends/worker/service.h"
 #include "base/clock.h"
+#include "base/confine.h"
 #include "base/fd.h"
 #include "base/sock.h"
 #include "base/thread.h"
@@ -27,6 +28,7 @@
 /* A process is one cell. */
 static struct {
 	const char *root;
+	int state_fd;
 	struct warden warden;
 	struct mirror mirror;
 	atomic_int holds, requests;
@@ -119,8 +121,7 @@ static int serve_request(struct stream *stream, struct err *err)
 static void *serve_connection(void *argument)
 {
 	AUTO_FREE int *fd = argument;
-	service_run(*fd, serve_request);
-	close(*fd);
+	service_run(*fd, cell.state_fd, serve_request);
 	cell_release();
 	return NULL;
 }
@@ -175,7 +176,8 @@ int cell_main(char **arguments)
 	sigprocmask(SIG_BLOCK, &stop_signals, NULL);
 	int signal_fd = signalfd(-1, &stop_signals, SFD_CLOEXEC);
 	cell.changed_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (signal_fd < 0 || cell.changed_fd < 0)
+	cell.state_fd = confine_open(CELL_ROOT_FD, ROOT_STATE, O_PATH | O_DIRECTORY, 0);
+	if (signal_fd < 0 || cell.state_fd < 0 || cell.changed_fd < 0)
 		return 1;
 
 	serve_until_idle_or_stopped(signal_fd);
