@@ -33,10 +33,11 @@ backends_SOURCES := $(call sources_in,backends backends/local backends/ssh)
 broker_SOURCES := $(filter-out %/main.c,\
 	$(call sources_in,broker broker/admin broker/bridge broker/daemon broker/mirror broker/tools broker/tools/text))
 proxy_SOURCES := $(call sources_in,backends/worker/proxy)
-CLI_SOURCES := $(call sources_in,broker/cli) broker/json.c broker/state_dir.c
+CLI_SOURCES := $(call sources_in,broker/cli) broker/json.c broker/state_dir.c \
+	backends/command_protocol.c
 SSH_SOURCES := $(call sources_in,backends/ssh/libssh)
 WORKER_SOURCES := $(call sources_in,backends/worker backends/worker/*) backends/protocol.c \
-	backends/isolation.c backends/binds.c
+	backends/command_protocol.c backends/isolation.c backends/binds.c
 
 archives_of = $(patsubst %,$(BUILD)/lib/lib%.a,$(1))
 LAYERS := broker backends sync secrets config base

@@ -150,17 +150,3 @@ void report_get(struct report *report, struct wire *wire)
 	wire_strv(wire, &report->skipped);
 }
 
-void exec_outcome_put(struct buf *out, const struct exec_outcome *outcome)
-{
-	wire_put_u8(out, (uint8_t)outcome->ending);
-	wire_put_u8(out, outcome->exit_code);
-	wire_put_u8(out, outcome->signal);
-}
-
-void exec_outcome_get(struct exec_outcome *outcome, struct wire *wire)
-{
-	outcome->ending = wire_u8(wire);
-	outcome->exit_code = wire_u8(wire);
-	outcome->signal = wire_u8(wire);
-	wire->bad = wire->bad || outcome->ending > EXEC_CANCELLED || outcome->signal > 127;
-}

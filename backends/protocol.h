@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "backends/command_protocol.h"
 #include "base/frame.h"
 #include "base/stream.h"
 
@@ -75,9 +76,10 @@ enum message_type {
 	/* A stream to a cell starts with MSG_SETTINGS (struct cell_settings), then one request. */
 	MSG_SETTINGS = 24,
 	/*
-	 * > OP_EXEC: strv argv, strv env, str workdir, u64 timeout_ms (0: none), u8 has stdin.
-	 * > MSG_DATA... MSG_END if it has stdin.
-	 * < MSG_STDOUT and MSG_STDERR..., then MSG_DONE: struct exec_outcome.
+	 * > OP_EXEC: struct exec_request.
+	 * > MSG_DATA and MSG_RESIZE..., then MSG_END, with EXEC_INPUT_FOLLOWS.
+	 * < MSG_STDOUT and MSG_STDERR..., then MSG_DONE: struct exec_outcome, str id of the
+	 *   background run that it has become (or "").
 	 */
 	OP_EXEC,
 	MSG_STDOUT,
@@ -114,6 +116,12 @@ enum message_type {
 	 */
 	OP_COMMIT,
 	MSG_CHANGE,
+	MSG_RESIZE, /* struct window */
+	/*
+	 * > OP_PROCESS: struct process_request. < MSG_DONE: a struct run_info for each run concerned;
+	 *   for PROCESS_READ then u64 the position that was asked for.
+	 */
+	OP_PROCESS,
 
 	/*
 	 * In mirror mode a push comes between the settings and the request, and a report follows
@@ -249,13 +257,3 @@ void cell_settings_put(struct buf *out, const struct cell_settings *settings);
 void cell_settings_get(struct cell_settings *settings, struct wire *wire);
 void cell_settings_clear(struct cell_settings *settings);
 
-enum exec_ending { EXEC_EXITED, EXEC_TIMED_OUT, EXEC_CANCELLED };
-
-struct exec_outcome {
-	enum exec_ending ending;
-	uint8_t exit_code; /* 0 after a signal */
-	uint8_t signal;
-};
-
-void exec_outcome_put(struct buf *out, const struct exec_outcome *outcome);
-void exec_outcome_get(struct exec_outcome *outcome, struct wire *wire);

@@ -93,7 +93,7 @@ void call_notice(struct call *call, const char *format, ...)
 	AUTO_FREE char *text = xvasprintf(format, args);
 	va_end(args);
 
-	if (call->notify) {
+	if (call->wants_progress) {
 		call->notify(call, "notice",
 			     json_pack("{s:o}", "message", json_text_or_null(text)));
 		return;
@@ -108,7 +108,7 @@ void call_notice(struct call *call, const char *format, ...)
 
 void call_progress(struct call *call, const char *phase, uint64_t files, uint64_t bytes, bool done)
 {
-	if (call->notify)
+	if (call->wants_progress)
 		call->notify(call, "progress",
 			     json_pack("{s:s,s:I,s:I,s:b}", "phase", phase, "files",
 				       (json_int_t)files, "bytes", (json_int_t)bytes, "done",

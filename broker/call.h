@@ -41,8 +41,11 @@ struct call {
 	struct passage *passage;
 	void (*hear)(struct call *call, struct wire *aside);
 
-	/* Sends a notification, taking params. NULL unless the caller asked for progress. */
+	/* Sends a notification, taking params. */
 	void (*notify)(struct call *call, const char *method, json_t *params);
+
+	/* Notices and progress are to be sent as they come. */
+	bool wants_progress;
 
 	atomic_bool cancelled;
 	/* On cancel the far end winds up and answers, instead of being cut off. */

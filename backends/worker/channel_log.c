@@ -5,8 +5,10 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #define LOG_FILE "channels"
+#define GAP_MODE 0700
 #define LOG_MAX_BYTES (64 * KIB)
 
 void channel_log_add(int state_fd, uint64_t token)
@@ -15,8 +17,8 @@ void channel_log_add(int state_fd, uint64_t token)
 	AUTO_FD int fd = confine_open(state_fd, LOG_FILE, O_RDWR | O_CREAT | O_APPEND, 0600);
 	/* Durable, as a host can reboot within the time that a daemon keeps trying. */
 	if (fd < 0 || fd_write_all(fd, &token, sizeof(token)) < 0 || fdatasync(fd) < 0) {
-		/* With no log at all, every channel counts as one that may have been served. */
-		unlinkat(state_fd, LOG_FILE, 0);
+		/* A mode takes no room, and says that the log has a gap. */
+		fchmod(fd, GAP_MODE);
 		return;
 	}
 	AUTO_BUF struct buf newer_half = { 0 };
@@ -29,6 +31,9 @@ bool channel_log_may_have(int state_fd, uint64_t token)
 {
 	struct err ignored;
 	AUTO_BUF struct buf log = { 0 };
-	return file_read(&log, state_fd, LOG_FILE, MIB, &ignored) < 0 ||
+	struct stat status;
+	if (fstatat(state_fd, LOG_FILE, &status, 0) < 0)
+		return errno != ENOENT;
+	return (status.st_mode & 0777) == GAP_MODE || file_read(&log, state_fd, LOG_FILE, MIB, &ignored) < 0 ||
 	       memmem(buf_str(&log), log.len, &token, sizeof(token));
 }

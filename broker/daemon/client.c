@@ -123,7 +123,8 @@ static int prepare_call(struct call *call, struct client *client, struct err *er
 		return param_wrong("attach", "sent together with a socket", err);
 	if (param_bool(&progress, call->params, "progress", err) < 0)
 		return -1;
-	call->notify = progress ? notify : NULL;
+	call->notify = notify;
+	call->wants_progress = progress;
 	call->broker = daemon_broker(client->daemon);
 	call->caller = &client->greeting.caller;
 	call->agent = client->greeting.agent;

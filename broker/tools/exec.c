@@ -1,131 +1,49 @@
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/text.h"
 #include "broker/bridge/bridge.h"
 #include "broker/tools/excerpt.h"
+#include "broker/tools/exec_params.h"
+#include "broker/tools/run_result.h"
 #include "broker/tools/tools.h"
 
 #include <poll.h>
 
-#define DEFAULT_TIMEOUT_MS (30 * MINUTE_MS)
-/* Linux refuses a longer argument or variable. */
-#define MAX_STRING_BYTES (128 * KIB - 1)
-#define MAX_VARIABLES 4096
-
 struct exec {
 	struct call *call;
+	struct exec_params params;
 	struct stream *stream;
-	enum encoding encoding;
-	/* Input comes whole with the params, or in frames from the attached socket. */
 	bool input_open;
-	struct buf input;
 	size_t input_sent;
 	struct excerpt outputs[2];
+	/* The start of a character that the next notification completes. */
+	struct buf unsent[2];
 };
 
 static void exec_clear(struct exec *exec)
 {
-	buf_clear(&exec->input);
-	excerpt_clear(&exec->outputs[0]);
-	excerpt_clear(&exec->outputs[1]);
-}
-
-static int check_lengths(const struct strv *strings, const char *what, struct err *err)
-{
-	for (size_t i = 0; i < strings->count; i++) {
-		if (strlen(strings->items[i]) <= MAX_STRING_BYTES)
-			continue;
-		err_set(err, ERR_LIMIT, "%s is %zu bytes long; the limit is %zu", what,
-			strlen(strings->items[i]), MAX_STRING_BYTES);
-		return err_hint(err, "Pass long text on stdin, or write it to a file first.");
+	exec_params_clear(&exec->params);
+	for (int i = 0; i < 2; i++) {
+		excerpt_clear(&exec->outputs[i]);
+		buf_clear(&exec->unsent[i]);
 	}
-	return 0;
 }
 
-static int read_argv(struct strv *argv, const json_t *params, struct err *err)
-{
-	AUTO_FREE char *command = NULL;
-	if (param_text(&command, params, "command", err) < 0 ||
-	    param_list(argv, params, "argv", err) < 0)
-		return -1;
-	if (!command == (argv->count == 0))
-		return param_wrong("command", "given, or else `argv`, but not both", err);
-	if (command) {
-		strv_add(argv, "/bin/sh");
-		strv_add(argv, "-c");
-		strv_add(argv, command);
-	}
-	return check_lengths(argv, command ? "the command" : "an argument", err);
-}
-
-static int read_env(struct strv *env, const struct call *call, struct err *err)
-{
-	/* Outside a sandbox a command is the caller's own, and has the caller's environment. */
-	if (!call->settings->sandboxed)
-		strv_extend(env, &call->caller->env);
-	strv_add(env, "OPENCLAW_SHELL=exec");
-	if (param_env(env, call->params, "env", err) < 0)
-		return -1;
-	if (env->count > MAX_VARIABLES)
-		return err_set(err, ERR_LIMIT, "there are %zu variables; the limit is %d",
-			       env->count, MAX_VARIABLES);
-	return check_lengths(env, "a variable", err);
-}
-
-static int read_input(struct exec *exec, struct err *err)
-{
-	const json_t *params = exec->call->params;
-	if (exec->call->data_fd >= 0)
-		return param_bool(&exec->input_open, params, "stdin", err);
-	int found = param_content(&exec->input, params, "stdin", exec->encoding, err);
-	exec->input_open = found > 0;
-	return found;
-}
-
-static int read_timeout(uint64_t *timeout_ms, const struct call *call, struct err *err)
-{
-	*timeout_ms = call->data_fd >= 0 ? 0 : DEFAULT_TIMEOUT_MS;
-	if (param_seconds(timeout_ms, call->params, "defaultTimeoutSeconds", err) < 0)
-		return -1;
-	settings_exec_timeout(timeout_ms, call->settings);
-	return param_seconds(timeout_ms, call->params, "timeoutSeconds", err);
-}
-
-static int build_request(struct buf *request, struct exec *exec, struct err *err)
-{
-	const struct call *call = exec->call;
-	AUTO_STRV struct strv argv = { 0 }, env = { 0 };
-	AUTO_FREE char *workdir = NULL;
-	uint64_t timeout_ms;
-	if (read_argv(&argv, call->params, err) < 0 || read_env(&env, call, err) < 0 ||
-	    param_text(&workdir, call->params, "workdir", err) < 0 ||
-	    read_timeout(&timeout_ms, call, err) < 0 ||
-	    param_encoding(&exec->encoding, call->params, err) < 0 || read_input(exec, err) < 0)
-		return -1;
-	wire_put_strv(request, &argv);
-	wire_put_strv(request, &env);
-	wire_put_str(request, workdir);
-	wire_put_u64(request, timeout_ms);
-	wire_put_u8(request, exec->input_open);
-	if (request->len > MIB)
-		return err_set(err, ERR_LIMIT, "the command and its variables are over 1 MiB");
-	return 0;
-}
-
-/* Returns 1 with the next piece of input, 0 if it has yet to arrive, and -1 at its end. */
-static int next_input(struct span *piece, struct exec *exec)
+/* Returns 1 with the next message of the input, 0 if it has yet to arrive, and -1 at its end. */
+static int next_input(struct frame *piece, struct exec *exec)
 {
 	if (exec->call->data_fd < 0) {
-		size_t left = exec->input.len - exec->input_sent;
-		*piece = (struct span){ buf_str(&exec->input) + exec->input_sent,
-					left < STREAM_CHUNK ? left : STREAM_CHUNK };
-		exec->input_sent += piece->len;
+		const struct buf *input = &exec->params.input;
+		size_t left = input->len - exec->input_sent;
+		piece->type = MSG_DATA;
+		piece->payload = (struct span){ buf_str(input) + exec->input_sent,
+						left < STREAM_CHUNK ? left : STREAM_CHUNK };
+		exec->input_sent += piece->payload.len;
 		return left > 0 ? 1 : -1;
 	}
-	struct frame frame = { 0 };
 	struct err ignored;
-	int found = frame_reader_next(&frame, &exec->call->input, &ignored);
-	*piece = frame.payload;
-	return found > 0 && frame.type != MSG_DATA ? -1 : found;
+	int found = frame_reader_next(piece, &exec->call->input, &ignored);
+	return found > 0 && piece->type != MSG_DATA && piece->type != MSG_RESIZE ? -1 : found;
 }
 
 /*
@@ -136,12 +54,12 @@ static bool send_input(struct exec *exec)
 {
 	/* A send that fails shows as the stream's end on the receiving side. */
 	struct err ignored;
-	struct span piece;
+	struct frame piece = { 0 };
 	while (exec->input_open && stream_can_send(exec->stream)) {
 		int found = next_input(&piece, exec);
 		if (found > 0) {
 			exec->input_open =
-				stream_send(exec->stream, MSG_DATA, piece, &ignored) == 0;
+				stream_send(exec->stream, piece.type, piece.payload, &ignored) == 0;
 		} else if (found < 0) {
 			stream_send(exec->stream, MSG_END, NO_PAYLOAD, &ignored);
 			exec->input_open = false;
@@ -177,11 +95,27 @@ static int receive(struct message *message, struct exec *exec, struct err *err)
 	return stream_receive(message, exec->stream, err);
 }
 
+static void notify_output(struct exec *exec, int index, struct span bytes, bool is_last)
+{
+	struct buf *unsent = &exec->unsent[index];
+	bool is_text = exec->params.encoding == ENCODING_UTF8;
+	buf_add(unsent, bytes.data, bytes.len);
+	struct span whole = { unsent->data, is_text && !is_last ? utf8_whole_length(buf_span(unsent)) : unsent->len };
+	if (whole.len > 0)
+		exec->call->notify(exec->call, "output",
+				   json_pack("{s:s,s:o}", "stream", index ? "stderr" : "stdout", "data",
+					     (is_text ? json_text : json_base64)(whole)));
+	buf_consume(unsent, whole.len);
+}
+
 static void take_output(struct exec *exec, const struct message *message)
 {
+	int index = message->type == MSG_STDERR;
 	struct frame frame = { .type = message->type, .payload = message->payload };
+	if (exec->params.streams)
+		notify_output(exec, index, message->payload, false);
 	if (exec->call->data_fd < 0)
-		excerpt_add(&exec->outputs[message->type == MSG_STDERR], message->payload);
+		excerpt_add(&exec->outputs[index], message->payload);
 	else if (frame_write(exec->call->data_fd, &frame) < 0)
 		stream_cancel(exec->stream);
 }
@@ -189,39 +123,25 @@ static void take_output(struct exec *exec, const struct message *message)
 static void set_outputs(struct exec *exec)
 {
 	uint64_t dropped[2];
+	for (int i = 0; exec->params.streams && i < 2; i++)
+		notify_output(exec, i, NO_PAYLOAD, true);
 	call_set(exec->call, "stdout",
-		 excerpt_to_json(&dropped[0], &exec->outputs[0], exec->encoding));
+		 excerpt_to_json(&dropped[0], &exec->outputs[0], exec->params.encoding));
 	call_set(exec->call, "stderr",
-		 excerpt_to_json(&dropped[1], &exec->outputs[1], exec->encoding));
+		 excerpt_to_json(&dropped[1], &exec->outputs[1], exec->params.encoding));
 	call_set(exec->call, "truncated", json_boolean(dropped[0] || dropped[1]));
 	call_set(exec->call, "droppedBytes",
 		 json_pack("{s:I,s:I}", "stdout", (json_int_t)dropped[0], "stderr",
 			   (json_int_t)dropped[1]));
 }
 
-static void set_outcome(struct call *call, const struct exec_outcome *outcome)
-{
-	int number = outcome->signal;
-	bool failed = outcome->ending != EXEC_EXITED || number || outcome->exit_code == 126 ||
-		      outcome->exit_code == 127;
-	call_set(call, "status", json_string(failed ? "failed" : "completed"));
-	call_set(call, "exitCode", number ? json_null() : json_integer(outcome->exit_code));
-	call_set(call, "signal",
-		 !number	      ? json_null() :
-		 sigabbrev_np(number) ? json_sprintf("SIG%s", sigabbrev_np(number)) :
-					json_sprintf("SIG%d", number));
-	call_set(call, "signalNumber", number ? json_integer(number) : json_null());
-	call_set(call, "timedOut", json_boolean(outcome->ending == EXEC_TIMED_OUT));
-	call_set(call, "cancelled", json_boolean(outcome->ending == EXEC_CANCELLED));
-}
-
 int tool_exec(struct call *call, struct err *err)
 {
 	__attribute__((cleanup(exec_clear))) struct exec exec = { .call = call };
-	AUTO_BUF struct buf request = { 0 };
-	if (build_request(&request, &exec, err) < 0 ||
-	    !(exec.stream = bridge_request(call, OP_EXEC, buf_span(&request), err)))
+	if (exec_params_read(&exec.params, call, err) < 0 ||
+	    !(exec.stream = bridge_request(call, OP_EXEC, buf_span(&exec.params.request), err)))
 		return -1;
+	exec.input_open = exec.params.flags & EXEC_INPUT_FOLLOWS;
 	call->winds_up = true;
 
 	int64_t started_ms = clock_now_ms();
@@ -237,7 +157,10 @@ int tool_exec(struct call *call, struct err *err)
 
 	struct exec_outcome outcome;
 	exec_outcome_get(&outcome, &message.wire);
-	set_outcome(call, &outcome);
+	const char *id = wire_str(&message.wire);
+	run_result_set_outcome(call->result, &outcome, false);
+	if (outcome.ending == EXEC_RUNNING)
+		call_set(call, "sessionId", json_text_or_null(id));
 	set_outputs(&exec);
 	call_set(call, "durationMs", json_integer(clock_now_ms() - started_ms));
 	return wire_finish(&message.wire, "exit status", err);

@@ -7,6 +7,7 @@
 #include "broker/call.h"
 
 int tool_exec(struct call *call, struct err *err);
+int tool_process(struct call *call, struct err *err);
 int tool_read(struct call *call, struct err *err);
 int tool_write(struct call *call, struct err *err);
 int tool_ls(struct call *call, struct err *err);

@@ -1,5 +1,6 @@
 #include "backends/worker/cell/cell.h"
 
+#include "backends/worker/cell/background.h"
 #include "backends/worker/cell/exec.h"
 #include "backends/worker/cell/mirror.h"
 #include "backends/worker/cell/setup.h"
@@ -72,6 +73,9 @@ static int dispatch(struct place *place, struct mirror_turn *turn, struct stream
 		    0 ||
 	    (needs_setup && setup_run(place, stream, err) < 0))
 		return -1;
+	background_wake(place, stream);
+	if (request.type == OP_PROCESS)
+		return background_serve(place, stream, &request.wire, err);
 	if (request.type == OP_EXEC)
 		return exec_serve(place, stream, &request.wire, err);
 	for (size_t i = 0; i < ARRAY_LEN(file_ops); i++)
@@ -183,8 +187,10 @@ int cell_main(char **arguments)
 	serve_until_idle_or_stopped(signal_fd);
 	cell.stopping = true;
 	close(CELL_LISTEN_FD);
+	background_stopping();
 	warden_close(&cell.warden);
 	int64_t deadline_ms = clock_now_ms() + LAST_ANSWERS_MS;
+	background_wait(deadline_ms);
 	for (eventfd_t ignored;
 	     cell.requests > 0 && fd_wait(cell.changed_fd, POLLIN, deadline_ms) > 0;)
 		eventfd_read(cell.changed_fd, &ignored);

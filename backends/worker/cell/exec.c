@@ -1,162 +1,67 @@
 #include "backends/worker/cell/exec.h"
 
-#include "backends/worker/cell/run.h"
-#include "backends/worker/limits/limits.h"
+#include "backends/worker/cell/background.h"
 #include "base/clock.h"
 #include "base/confine.h"
 #include "base/fd.h"
 
 #include <fcntl.h>
-#include <poll.h>
-#include <sys/ioctl.h>
-#include <sys/wait.h>
 
-/* How long output is still taken from what a command left behind, such as `cmd > >(tee log)`. */
-#define LATE_OUTPUT_MS 25
 #define EXPLAINED_MARK "jail-explained"
-#define READ_BYTES (64 * KIB)
 
 struct exec {
-	struct run run;
+	struct command command;
 	struct stream *stream;
-	struct span pending_input;
-	struct exec_outcome outcome;
-	/* The timeout while the command runs, and then the end of late output. */
-	int64_t deadline_ms;
-	bool exited;
+	bool input_follows;
+	/* For a command that may go to the background: its output so far. */
+	struct run_log *log;
 };
 
-static void terminate(struct exec *exec, enum exec_ending why)
+static bool can_send(void *exec)
 {
-	if (exec->outcome.ending != EXEC_EXITED)
-		return;
-	exec->outcome.ending = why;
-	exec->deadline_ms = NO_DEADLINE;
-	run_terminate(&exec->run);
+	return stream_can_send(((struct exec *)exec)->stream);
 }
 
-static void pass_input(struct exec *exec)
+static void send_output(void *context, int index, struct span bytes)
 {
-	struct message message;
-	struct err err;
-	for (;;) {
-		struct span *pending = &exec->pending_input;
-		if (pending->len > 0 && exec->run.stdin_fd >= 0) {
-			ssize_t wrote = write(exec->run.stdin_fd, pending->data, pending->len);
-			if (wrote < 0 && errno == EAGAIN)
-				return;
-			if (wrote < 0)
-				fd_drop(&exec->run.stdin_fd);
-			else
-				*pending = (struct span){ pending->data + wrote,
-							  pending->len - (size_t)wrote };
-			continue;
-		}
-		pending->len = 0;
-		if (stream_try_receive(&message, exec->stream, &err) <= 0)
+	struct exec *exec = context;
+	struct err seen_later;
+	if (exec->log)
+		run_log_add(exec->log, bytes);
+	stream_send(exec->stream, index == 0 ? MSG_STDOUT : MSG_STDERR, bytes, &seen_later);
+}
+
+static void take_message(struct exec *exec, struct message *message)
+{
+	if (message->type == MSG_DATA) {
+		buf_add(&exec->command.input, message->payload.data, message->payload.len);
+	} else if (message->type == MSG_RESIZE) {
+		run_resize(&exec->command.run, window_get(&message->wire));
+	} else {
+		exec->command.input_ends = true;
+		exec->input_follows = false;
+	}
+}
+
+/* Input is taken only as fast as the command reads it, so credit holds the sender back. */
+static void follow(struct exec *exec, int64_t yield_at_ms)
+{
+	struct command *command = &exec->command;
+	while (!command_is_over(command)) {
+		int wake_fd = stream_arm(exec->stream);
+		if (stream_cancelled(exec->stream))
+			command_terminate(command, EXEC_CANCELLED);
+		bool may_yield = !command->exited && command->outcome.ending == EXEC_EXITED;
+		if (may_yield && clock_now_ms() >= yield_at_ms)
 			return;
-		if (message.type == MSG_DATA)
-			*pending = message.payload;
-		else
-			fd_drop(&exec->run.stdin_fd);
+
+		struct message message;
+		struct err ignored;
+		while (command_input_waiting(command) == 0 && stream_try_receive(&message, exec->stream, &ignored) > 0)
+			take_message(exec, &message);
+		stream_flush(exec->stream);
+		command_step(command, wake_fd, may_yield ? yield_at_ms : NO_DEADLINE);
 	}
-}
-
-/* Returns how many bytes there were. */
-static size_t pass_output(struct exec *exec, int index)
-{
-	char block[READ_BYTES];
-	struct err err;
-	ssize_t got = fd_read(exec->run.output_fds[index], block, sizeof(block));
-	if (got == 0 || (got < 0 && errno != EAGAIN))
-		fd_drop(&exec->run.output_fds[index]);
-	if (got <= 0)
-		return 0;
-	if (index == 1)
-		limits_hear_stderr(exec->run.jail->limits, (struct span){ block, (size_t)got });
-	stream_send(exec->stream, index == 0 ? MSG_STDOUT : MSG_STDERR,
-		    (struct span){ block, (size_t)got }, &err);
-	return (size_t)got;
-}
-
-/* Sends what is in the pipes now, however slow the reader, but does not wait for more. */
-static void pass_remaining_output(struct exec *exec)
-{
-	for (int i = 0; i < RUN_OUTPUTS; i++) {
-		int waiting = 0;
-		if (exec->run.output_fds[i] >= 0)
-			ioctl(exec->run.output_fds[i], FIONREAD, &waiting);
-		for (size_t sent = 0, got = 1; sent < (size_t)waiting && got > 0; sent += got)
-			got = pass_output(exec, i);
-	}
-}
-
-static void note_exit(struct exec *exec)
-{
-	int status = run_wait(&exec->run);
-	exec->outcome.exit_code = WIFEXITED(status) ? (uint8_t)WEXITSTATUS(status) : 0;
-	exec->outcome.signal = WIFSIGNALED(status) ? (uint8_t)WTERMSIG(status) : 0;
-	exec->exited = true;
-	exec->deadline_ms = clock_now_ms() + (exec->run.others_remain ? LATE_OUTPUT_MS : 0);
-}
-
-static void step(struct exec *exec)
-{
-	struct run *run = &exec->run;
-	int wake_fd = stream_arm(exec->stream);
-	if (!exec->exited && stream_cancelled(exec->stream))
-		terminate(exec, EXEC_CANCELLED);
-	else if (!exec->exited && clock_now_ms() >= exec->deadline_ms)
-		terminate(exec, EXEC_TIMED_OUT);
-	pass_input(exec);
-	stream_flush(exec->stream);
-
-	/* Without credit the pipes fill and the command waits, while the clock keeps running. */
-	bool may_send = stream_can_send(exec->stream);
-	struct pollfd watched[] = {
-		{ .fd = may_send ? run->output_fds[0] : -1, .events = POLLIN },
-		{ .fd = may_send ? run->output_fds[1] : -1, .events = POLLIN },
-		{ .fd = exec->exited ? -1 : run->control_fd, .events = POLLIN },
-		{ .fd = exec->pending_input.len ? run->stdin_fd : -1, .events = POLLOUT },
-		{ .fd = wake_fd, .events = POLLIN },
-	};
-	poll(watched, ARRAY_LEN(watched), clock_timeout_ms(exec->deadline_ms));
-	for (int i = 0; i < RUN_OUTPUTS; i++)
-		if (watched[i].revents && stream_can_send(exec->stream))
-			pass_output(exec, i);
-	if (watched[RUN_OUTPUTS].revents)
-		note_exit(exec);
-}
-
-static bool is_finished(const struct exec *exec)
-{
-	return exec->exited && (clock_now_ms() >= exec->deadline_ms ||
-				(exec->run.output_fds[0] < 0 && exec->run.output_fds[1] < 0));
-}
-
-static int start(struct exec *exec, const struct place *place, struct wire *request,
-		 struct err *err)
-{
-	AUTO_STRV struct strv argv = { 0 }, given_env = { 0 }, env = { 0 };
-	wire_strv(request, &argv);
-	wire_strv(request, &given_env);
-	const char *workdir = wire_str(request);
-	uint64_t timeout_ms = wire_u64(request);
-	bool has_stdin = wire_u8(request);
-	if (wire_finish(request, "command", err) < 0)
-		return -1;
-	if (stream_arm(exec->stream) < 0)
-		return err_sys(err, "cannot start a command");
-
-	AUTO_FREE char *cwd = place_command_folder(place, workdir, err);
-	if (!cwd)
-		return err_wrap(err, "workdir");
-	place_command_env(&env, place);
-	for (size_t i = 0; i < given_env.count; i++)
-		strv_putenv(&env, given_env.items[i]);
-	strv_setenv(&env, "PWD", cwd);
-	exec->deadline_ms = timeout_ms ? clock_now_ms() + (int64_t)timeout_ms : NO_DEADLINE;
-	return run_start(&exec->run, place->jail, &argv, &env, cwd, has_stdin, err);
 }
 
 /* The likeliest cause of a first failure is something that the person does not know is missing. */
@@ -170,38 +75,79 @@ static void explain_jail_once(const struct place *place, struct stream *stream)
 	struct err seen_later;
 	if (fd < 0)
 		return;
-	stream_send_notice(
-		stream,
-		jail->spec.network == JAIL_NETWORK_NONE ?
-			"in this sandbox the network is off and the account's home is hidden. If "
-			"the "
-			"command needs them, see --network (isolation.network) and --bind "
-			"(isolation.binds). This is said only once." :
-			"in this sandbox the account's home is hidden. If the command needs a part "
-			"of "
-			"it, see --bind (isolation.binds). This is said only once.",
-		&seen_later);
+	stream_send_notice(stream,
+			   jail->spec.network == JAIL_NETWORK_NONE ?
+				   "in this sandbox the network is off and the account's home is hidden. If the "
+				   "command needs them, see --network (isolation.network) and --bind "
+				   "(isolation.binds). This is said only once." :
+				   "in this sandbox the account's home is hidden. If the command needs a part of "
+				   "it, see --bind (isolation.binds). This is said only once.",
+			   &seen_later);
 }
 
-int exec_serve(const struct place *place, struct stream *stream, struct wire *request,
+/* Returns true with the new run's id. If it cannot go to the background, it goes on as it was. */
+static bool yield(char id[RUN_ID_SIZE], struct exec *exec, const struct exec_request *request)
+{
+	struct message message;
+	struct err err;
+	while (exec->input_follows && stream_receive(&message, exec->stream, &err) == 0)
+		take_message(exec, &message);
+	if (stream_cancelled(exec->stream))
+		return false;
+	if (background_adopt(id, &exec->command, request, exec->log, &err) == 0)
+		return true;
+	AUTO_FREE char *text = xasprintf("the command stays in the foreground: %s", err.msg);
+	stream_send_notice(exec->stream, text, &err);
+	return false;
+}
+
+static int run(struct exec *exec, const struct place *place, const struct exec_request *request,
 	       struct err *err)
 {
-	struct exec exec = { .stream = stream };
+	struct command *command = &exec->command;
 	uint64_t mark = incidents_mark(place->jail->incidents);
-	if (start(&exec, place, request, err) < 0)
+	if (stream_arm(exec->stream) < 0)
+		return err_sys(err, "cannot start a command");
+	if ((exec->log && request->yield_ms == 0 && background_check_room(err) < 0) ||
+	    command_start(command, place, request, err) < 0)
 		return -1;
-	while (!is_finished(&exec))
-		step(&exec);
-	pass_remaining_output(&exec);
-	bool failed = exec.outcome.ending == EXEC_EXITED &&
-		      (exec.outcome.exit_code || exec.outcome.signal);
-	limits_review(place->jail->limits, failed);
-	run_release(&exec.run);
-	incidents_send(place->jail->incidents, mark, stream);
-	if (failed)
-		explain_jail_once(place, stream);
+	command->context = exec;
+	command->is_ready = can_send;
+	command->output = send_output;
 
-	AUTO_BUF struct buf outcome = { 0 };
-	exec_outcome_put(&outcome, &exec.outcome);
-	return stream_send(stream, MSG_DONE, buf_span(&outcome), err);
+	char id[RUN_ID_SIZE] = "";
+	follow(exec, exec->log ? clock_now_ms() + (int64_t)request->yield_ms : NO_DEADLINE);
+	struct exec_outcome outcome = { .ending = EXEC_RUNNING };
+	if (command_is_over(command) || !yield(id, exec, request)) {
+		follow(exec, NO_DEADLINE);
+		command_finish(command);
+		outcome = command->outcome;
+		if (command_failed(command))
+			explain_jail_once(place, exec->stream);
+	}
+	incidents_send(place->jail->incidents, mark, exec->stream);
+
+	AUTO_BUF struct buf answer = { 0 };
+	exec_outcome_put(&answer, &outcome);
+	wire_put_str(&answer, id);
+	return stream_send(exec->stream, MSG_DONE, buf_span(&answer), err);
+}
+
+int exec_serve(const struct place *place, struct stream *stream, struct wire *wire, struct err *err)
+{
+	/* The request borrows from these bytes, which must outlast the next message. */
+	AUTO_FREE char *bytes = xmemdup(wire->next, wire->left);
+	struct wire copy = wire_over((struct span){ bytes, wire->left });
+	AUTO_EXEC_REQUEST struct exec_request request = { 0 };
+	exec_request_get(&request, &copy);
+	if (wire_finish(&copy, "command", err) < 0)
+		return -1;
+
+	struct run_log log = { 0 };
+	struct exec exec = { .stream = stream,
+			     .input_follows = request.flags & EXEC_INPUT_FOLLOWS,
+			     .log = request.flags & EXEC_YIELDS ? &log : NULL };
+	int status = run(&exec, place, &request, err);
+	buf_clear(&log.tail);
+	return status;
 }

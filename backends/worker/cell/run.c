@@ -2,6 +2,7 @@
 
 #include "backends/worker/cell/cell.h"
 #include "backends/worker/limits/limits.h"
+#include "base/confine.h"
 #include "base/fd.h"
 #include "base/frame.h"
 #include "base/thread.h"
@@ -10,7 +11,9 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <termios.h>
 
 static void close_all(struct run *run)
 {
@@ -32,30 +35,55 @@ static int make_pipe(int *ours, int *theirs, bool we_write)
 	return fcntl(*ours, F_SETFL, O_NONBLOCK);
 }
 
-static int make_descriptors(struct run *run, int theirs[KEEPER_FD_COUNT], bool has_stdin)
+/* From the jail's own /dev/pts where it has one, so that the terminal has a name in there. */
+static int make_terminal(struct run *run, int theirs[KEEPER_FD_COUNT], struct window window)
+{
+	const struct launched *launched = &run->jail->launched;
+	int flags = O_RDWR | O_NOCTTY | O_CLOEXEC, unlocked = 0;
+	int fd = launched->level == LEVEL_BUBBLEWRAP ?
+			 confine_open(launched->jail_root_fd, "dev/pts/ptmx", flags | O_NONBLOCK, 0) :
+			 open("/dev/ptmx", flags | O_NONBLOCK);
+	run->output_fds[0] = fd;
+	run->is_terminal = true;
+	if (fd < 0 || ioctl(fd, TIOCSPTLCK, &unlocked) < 0)
+		return -1;
+	for (int i = KEEPER_STDIN; i <= KEEPER_STDERR; i++)
+		if ((theirs[i] = ioctl(fd, TIOCGPTPEER, flags)) < 0)
+			return -1;
+	struct termios modes;
+	if (tcgetattr(fd, &modes) == 0) {
+		modes.c_iflag |= IUTF8;
+		tcsetattr(fd, TCSANOW, &modes);
+	}
+	run_resize(run, window);
+	return run->stdin_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+}
+
+static int make_descriptors(struct run *run, int theirs[KEEPER_FD_COUNT], const struct run_plan *plan)
 {
 	int pair[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return -1;
 	run->control_fd = pair[0];
 	theirs[KEEPER_CONTROL] = pair[1];
+	if (plan->input == RUN_TERMINAL)
+		return make_terminal(run, theirs, plan->window);
 	for (int i = 0; i < RUN_OUTPUTS; i++)
 		if (make_pipe(&run->output_fds[i], &theirs[KEEPER_STDOUT + i], false) < 0)
 			return -1;
-	if (has_stdin)
+	if (plan->input == RUN_PIPE)
 		return make_pipe(&run->stdin_fd, &theirs[KEEPER_STDIN], true);
 	return theirs[KEEPER_STDIN] = open("/dev/null", O_RDONLY | O_CLOEXEC);
 }
 
-int run_start(struct run *run, struct jail *jail, const struct strv *argv, const struct strv *env,
-	      const char *cwd, bool has_stdin, struct err *err)
+int run_start(struct run *run, struct jail *jail, const struct run_plan *plan, struct err *err)
 {
 	int theirs[KEEPER_FD_COUNT] = { -1, -1, -1, -1 };
 	jail_command_starts(jail);
 	*run = (struct run){
 		.jail = jail_hold(jail), .stdin_fd = -1, .output_fds = { -1, -1 }, .control_fd = -1
 	};
-	int status = make_descriptors(run, theirs, has_stdin) < 0 ?
+	int status = make_descriptors(run, theirs, plan) < 0 ?
 			     err_sys(err, "cannot make pipes for a command") :
 			     jail_start_keeper(jail, theirs, err);
 	for (int i = 0; i < KEEPER_FD_COUNT; i++)
@@ -65,9 +93,9 @@ int run_start(struct run *run, struct jail *jail, const struct strv *argv, const
 		return -1;
 	}
 	AUTO_BUF struct buf request = { 0 };
-	wire_put_strv(&request, argv);
-	wire_put_strv(&request, env);
-	wire_put_str(&request, cwd);
+	wire_put_strv(&request, plan->argv);
+	wire_put_strv(&request, plan->env);
+	wire_put_str(&request, plan->cwd);
 	wire_put_u8(&request, (uint8_t)jail->launched.level);
 	wire_put_u8(&request, limits_hard(jail->limits));
 	for (int i = 0; i < LIMIT_COUNT; i++)
@@ -76,6 +104,20 @@ int run_start(struct run *run, struct jail *jail, const struct strv *argv, const
 	frame_write(run->control_fd,
 		    &(struct frame){ .type = KEEPER_START, .payload = buf_span(&request) });
 	return 0;
+}
+
+void run_end_input(struct run *run)
+{
+	/* A terminal cannot be half closed. The first Ctrl-D may only end an unfinished line. */
+	if (run->is_terminal && run->stdin_fd >= 0 && write(run->stdin_fd, "\4\4", 2) < 0 && errno == EAGAIN)
+		return;
+	fd_drop(&run->stdin_fd);
+}
+
+void run_resize(struct run *run, struct window window)
+{
+	if (run->is_terminal)
+		ioctl(run->output_fds[0], TIOCSWINSZ, &(struct winsize){ .ws_row = window.rows, .ws_col = window.columns });
 }
 
 void run_terminate(struct run *run)
@@ -112,8 +154,7 @@ static void *drain_until_all_ended(void *argument)
 			break;
 		char dropped[16 * KIB];
 		for (int i = 0; i < RUN_OUTPUTS; i++)
-			if (watched[i].revents &&
-			    fd_read(watched[i].fd, dropped, sizeof(dropped)) == 0)
+			if (watched[i].revents && fd_read(watched[i].fd, dropped, sizeof(dropped)) <= 0)
 				fd_drop(&run->output_fds[i]);
 	}
 	close_all(run);

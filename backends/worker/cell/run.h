@@ -1,6 +1,7 @@
 /* A started command as the cell holds it: its pipes and the line to its keeper. */
 #pragma once
 
+#include "backends/command_protocol.h"
 #include "backends/worker/jail/jail.h"
 #include "base/strv.h"
 
@@ -11,11 +12,22 @@ struct run {
 	/* Non-blocking; each is -1 once closed. */
 	int stdin_fd, output_fds[RUN_OUTPUTS];
 	int control_fd; /* readable when the command has ended */
-	bool others_remain;
+	bool others_remain, is_terminal;
 };
 
-int run_start(struct run *run, struct jail *jail, const struct strv *argv, const struct strv *env,
-	      const char *cwd, bool has_stdin, struct err *err);
+enum run_input { RUN_NO_INPUT, RUN_PIPE, RUN_TERMINAL };
+
+struct run_plan {
+	const struct strv *argv, *env;
+	const char *cwd;
+	/* On a terminal, all output comes as stdout. */
+	enum run_input input;
+	struct window window;
+};
+
+int run_start(struct run *run, struct jail *jail, const struct run_plan *plan, struct err *err);
+void run_end_input(struct run *run);
+void run_resize(struct run *run, struct window window);
 /* Ends the whole tree. The exit is reported only when all of it is gone. */
 void run_terminate(struct run *run);
 /* Blocks for the command's wait status. */

@@ -11,6 +11,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -45,6 +46,8 @@ static _Noreturn void become_command(const int fds[KEEPER_FD_COUNT], const struc
 	setsid();
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		dup2(fds[fd], fd);
+	/* Fails, harmlessly, unless stdin is a terminal. */
+	ioctl(STDIN_FILENO, TIOCSCTTY, 0);
 	if (chdir(cwd) < 0)
 		fail_like_a_shell(STDERR_FILENO, cwd, EXIT_CANNOT_RUN);
 
