@@ -5,7 +5,7 @@
 #include "base/stream.h"
 
 /* How long a cell keeps a channel's calls going for a daemon that has not come back. */
-#define SERVICE_GRACE_MS (60 * SECOND_MS)
+#define SERVICE_GRACE_MS (50 * SECOND_MS)
 
 /* Answers one stream, on a thread of its own. After -1 the error is sent to the peer. */
 typedef int service_handler(struct stream *stream, struct err *err);

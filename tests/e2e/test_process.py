@@ -1,0 +1,247 @@
+"""Background runs, terminals and streaming, through the API."""
+
+import base64
+import os
+import signal
+
+import pytest
+
+from harness import Sleeper, wait_for_exit
+
+
+def start(api, command, **params):
+    result = api.call("exec", command=command, background=True, **params)
+    assert (result["status"], result["exitCode"]) == ("running", None)
+    return result["sessionId"]
+
+
+def act(api, action, run, **params):
+    return api.call("process", action=action, sessionId=run, **params)
+
+
+def read_until(api, run, text):
+    seen = ""
+    while text not in seen:
+        result = act(api, "poll", run, timeout=20000)
+        assert result["output"], f"{text!r} never came after {seen!r}"
+        seen += result["output"]
+    return seen
+
+
+def finish(api, run):
+    output = ""
+    while True:
+        result = act(api, "poll", run, timeout=20000)
+        output += result["output"]
+        if result["status"] != "running":
+            return {**result, "output": output}
+
+
+def test_a_run_takes_input_and_is_polled_once(broker):
+    api = broker.api()
+    run = start(api, "read a; echo got $a; cat; echo end >&2; exit 3")
+    (listed,) = api.call("process", action="list")["sessions"]
+    assert (listed["sessionId"], listed["stdinWritable"]) == (run, True)
+    assert listed["command"].startswith("read a")
+    act(api, "write", run, data="one\n")
+    assert read_until(api, run, "\n") == "got one\n"
+    assert act(api, "poll", run)["output"] == ""
+    act(api, "write", run, data="two\n", eof=True)
+    result = finish(api, run)
+    assert (result["output"], result["status"], result["exitCode"]) == (
+        "two\nend\n",
+        "completed",
+        3,
+    )
+    assert api.error("process", action="write", sessionId=run, data="x").kind == "conflict"
+    act(api, "clear", run)
+    assert api.error("process", action="poll", sessionId=run).kind == "not_found"
+
+
+def test_yield_answers_with_what_there_is_and_the_log_has_all(broker):
+    api = broker.api()
+    assert api.call("exec", command="echo quick", yieldMs=20000)["status"] == "completed"
+    result = api.call("exec", command="echo first; read x; echo second", yieldMs=300)
+    assert result["status"] == "running"
+    act(api, "write", result["sessionId"], data="\n")
+    assert result["stdout"] + finish(api, result["sessionId"])["output"] == "first\nsecond\n"
+    assert act(api, "log", result["sessionId"])["output"] == "first\nsecond\n"
+
+
+def test_given_stdin_reaches_a_background_run_whole(local_broker):
+    api = local_broker.api()
+    run = start(api, "wc -c", stdin="x" * 5_000_000)
+    assert finish(api, run)["output"] == "5000000\n"
+
+
+@pytest.mark.parametrize(
+    ("params", "first", "last"),
+    [
+        ({}, 101, 300),
+        ({"limit": 2}, 299, 300),
+        ({"offset": 297}, 298, 300),
+        ({"offset": 1, "limit": 2}, 2, 3),
+    ],
+)
+def test_log_pages_by_lines(local_broker, params, first, last):
+    api = local_broker.api()
+    run = start(api, "seq 300")
+    finish(api, run)
+    result = act(api, "log", run, **params)
+    assert result["output"].split() == [str(i) for i in range(first, last + 1)]
+    assert result["totalLines"] == 300
+
+
+def test_output_is_bounded_and_the_loss_is_told(local_broker):
+    api = local_broker.api()
+    run = start(api, "read go; head -c 30000000 /dev/zero | tr '\\0' x; echo; echo last")
+    act(api, "write", run, data="\n")
+    while act(api, "poll", run, timeout=20000, **{"from": 10**12})["status"] == "running":
+        pass
+    result = act(api, "poll", run, **{"from": 0})
+    assert len(result["output"]) == 2**20 and result["output"].endswith("x\nlast\n")
+    assert result["droppedBytes"] + 2**20 == result["next"] == 30_000_006
+
+
+def test_kill_and_remove_end_the_whole_tree(broker):
+    api, sleeper = broker.api(), Sleeper()
+    runs = [start(api, f"setsid {sleeper.command} & {sleeper.command}") for _ in range(2)]
+    sleeper.wait_started(4)
+    assert api.error("process", action="clear", sessionId=runs[0]).kind == "conflict"
+    assert act(api, "kill", runs[0])["status"] == "killed"
+    act(api, "remove", runs[1])
+    assert not sleeper.pids()
+    assert [run["sessionId"] for run in api.call("process", action="list")["sessions"]] == runs[:1]
+
+
+def test_timeouts_bind_in_the_background_too(local_broker):
+    api = local_broker.api()
+    overall = finish(api, start(api, "sleep 100", timeoutSeconds=0.2))
+    assert (overall["timedOut"], overall["exitReason"]) == (True, "overall-timeout")
+    silent = api.call("exec", command="echo a; sleep 100", noOutputTimeoutSeconds=1)
+    assert (silent["stdout"], silent["noOutputTimedOut"], silent["status"]) == (
+        "a\n",
+        True,
+        "failed",
+    )
+
+
+def test_runs_belong_to_their_sandbox(make_broker):
+    api = make_broker("local", scope="session").api()
+    run = start(api, "cat", session="a")
+    assert api.call("process", action="list", session="b")["sessions"] == []
+    assert api.error("process", action="kill", sessionId=run, session="b").kind == "not_found"
+
+
+def test_a_terminal_has_a_size_keys_and_ctrl_c(jailed):
+    api = jailed.api()
+    run = start(api, "PS1='ready> ' exec sh -i", pty=True, rows=30, cols=100)
+    read_until(api, run, "ready> ")
+    act(api, "send-keys", run, literal="stty size", keys=["enter"])
+    read_until(api, run, "30 100")
+    act(api, "resize", run, rows=40, cols=120)
+    sleeper = Sleeper()
+    act(api, "paste", run, text=f"stty size; {sleeper.command}", bracketed=False)
+    act(api, "submit", run)
+    read_until(api, run, "40 120")
+    sleeper.wait_started()
+    act(api, "send-keys", run, keys=["C-c"])
+    sleeper.wait_gone()
+    act(api, "write", run, data="exit 7\n")
+    assert finish(api, run)["exitCode"] == 7
+
+
+def test_named_keys(local_broker):
+    api = local_broker.api()
+    run = start(api, "cat")
+    keys = ["Up", "C-left", "M-x", "^D", "S-tab", "f5", "C-S-f1", "kp7", "plain", "space"]
+    act(api, "send-keys", run, keys=keys, hex=["0x41", "ff"], literal="é")
+    act(api, "paste", run, text="p")
+    act(api, "write", run, eof=True)
+    finish(api, run)
+    sent = base64.b64decode(act(api, "log", run, encoding="base64")["output"])
+    assert sent == (
+        b"\xc3\xa9A\xff\x1b[A\x1b[1;5D\x1bx\x04\x1b[Z\x1b[15~\x1b[1;6P\x1bOwplain \x1b[200~p\x1b[201~"
+    )
+
+
+def test_a_foreground_terminal_gives_all_its_output(broker):
+    result = broker.api().call("exec", command="test -t 0 && test -t 2 && seq 20000", pty=True)
+    assert result["stdout"] == "".join(f"{i + 1}\r\n" for i in range(20000))
+
+
+def test_streaming_never_cuts_a_character(local_broker):
+    api = local_broker.api()
+    command = r"mkfifo go; printf 'a\303'; read x < go; printf '\251'; echo e >&2"
+    call = api.start("exec", command=command, stream=True)
+    assert api.notification("output") == {"id": call.id, "stream": "stdout", "data": "a"}
+    api.call("exec", command="echo > go")
+    assert call.result()["stdout"] == "aé"
+    rest = {n["params"]["stream"]: n["params"]["data"] for n in api.notifications}
+    assert rest == {"stdout": "é", "stderr": "e\n"}
+
+
+def test_a_slow_reader_slows_only_itself(ssh_broker):
+    ssh_broker.api().start("exec", command="touch started; yes", stream=True)
+    other = ssh_broker.api()
+    assert (
+        other.call("exec", command="until [ -e started ]; do :; done; echo ok")["stdout"] == "ok\n"
+    )
+
+
+@pytest.mark.parametrize("how", ["shutdown", "kill"])
+def test_a_run_outlives_its_daemon(broker, how):
+    run = start(broker.api(), "read x; echo still $x")
+    pid = broker.daemon_pid()
+    if how == "kill":
+        os.kill(pid, signal.SIGKILL)
+    else:
+        broker.run("shutdown")
+    wait_for_exit(pid)
+    api = broker.api()
+    act(api, "write", run, data="here\n")
+    assert finish(api, run)["output"] == "still here\n"
+
+
+@pytest.mark.parametrize(("how", "status"), [("stop", "killed"), ("kill", "failed")])
+def test_only_a_run_marked_restart_starts_again(broker, how, status):
+    api, server, other = broker.api(), Sleeper(), Sleeper()
+    restarting = start(
+        api, f"echo $WORD >> starts; {server.command}", restart=True, env={"WORD": "up"}
+    )
+    plain, done = start(api, other.command), start(api, "echo kept")
+    finish(api, done)
+    server.wait_started()
+    other.wait_started()
+    if how == "stop":
+        broker.run("stop")
+    else:
+        os.kill(int((broker.remote_root() / "state/cell.lock").read_text()), signal.SIGKILL)
+    server.wait_gone()
+    other.wait_gone()
+
+    runs = {run["sessionId"]: run for run in api.call("process", action="list")["sessions"]}
+    assert (runs[restarting]["status"], runs[plain]["status"]) == ("running", status)
+    assert (runs[plain]["exitReason"] == "lost") == (how == "kill")
+    assert act(api, "log", done)["output"] == "kept\n"
+    server.wait_started()
+    assert api.call("read", path="starts")["content"] == "up\nup\n"
+    act(api, "kill", restarting)
+    broker.run("stop")
+    assert act(api, "poll", restarting)["status"] == "killed"
+
+
+def test_without_the_process_tool_a_command_stays_in_the_foreground(local_broker):
+    local_broker.config["tools"] = {"deny": ["process"]}
+    local_broker.save_config()
+    api = local_broker.api()
+    assert api.call("exec", command="sleep 0.1; echo x", background=True)["stdout"] == "x\n"
+    assert api.error("process", action="list").kind == "denied"
+
+
+def test_the_number_of_runs_is_limited(local_broker):
+    api = local_broker.api()
+    for _ in range(64):
+        start(api, "exec cat")
+    assert api.error("exec", command="touch ran", background=True).kind == "limit"
+    assert not (local_broker.workspace / "ran").exists()

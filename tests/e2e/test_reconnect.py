@@ -1,0 +1,165 @@
+"""Calls in flight when a link breaks."""
+
+import hashlib
+import os
+import random
+import signal
+
+import pytest
+
+from harness import Sleeper, pids_with_argument, wait_for, wait_for_exit
+
+SEEDS = range(int(os.environ.get("RECONNECT_SEEDS", "3")))
+LINES = 30000
+
+
+@pytest.fixture
+def relay(make_relay, sshd):
+    return make_relay(sshd)
+
+
+@pytest.fixture
+def relayed(make_broker, relay):
+    return make_broker(relay=relay)
+
+
+def streamed(api):
+    return "".join(n["params"]["data"] for n in api.notifications if n["method"] == "output")
+
+
+def keep_cutting(relay, api, call, rng, most):
+    """Cuts after a random number of bytes, again and again, until the call has answered."""
+    while True:
+        before = relay.connections
+        relay.cut_after(rng.randrange(1, most))
+        while relay.connections == before:
+            try:
+                return call.result(timeout=0.02)
+            except TimeoutError:
+                pass
+
+
+def cell_pid(broker):
+    return int((broker.remote_root() / "state/cell.lock").read_text())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_cuts_at_random_points_lose_and_repeat_no_line(relayed, relay, seed):
+    api = relayed.api()
+    api.call("exec", command="true")
+    count = (
+        f"echo ran >> runs; read go; i=0; while [ $i -lt {LINES} ]; do i=$((i+1)); echo $i; done"
+    )
+    relay.cut_after(random.Random(seed).randrange(400))
+    call = api.start("exec", command=count, stdin="go\n", stream=True)
+    result = keep_cutting(relay, api, call, random.Random(seed), 60000)
+    assert result["exitCode"] == 0
+    assert streamed(api) == "".join(f"{i + 1}\n" for i in range(LINES))
+    assert relay.connections > 2
+    relay.cut_after(10**12)
+    assert api.call("read", path="runs")["content"] == "ran\n"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_input_and_writes_survive_cuts(relayed, relay, seed):
+    rng = random.Random(seed)
+    text = rng.randbytes(2_000_000).hex()
+    api = relayed.api()
+    api.call("exec", command="true")
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    result = keep_cutting(relay, api, api.start("exec", argv=["sha256sum"], stdin=text), rng, 10**6)
+    assert result["stdout"].split()[0] == digest
+    written = keep_cutting(relay, api, api.start("write", path="f", content=text), rng, 10**6)
+    assert written["created"]
+    assert (relayed.remote_workspace() / "f").read_text() == text
+    assert relay.connections > 4
+
+
+def test_a_mirror_turn_is_resumed(make_broker, relay):
+    broker = make_broker(relay=relay, workspaceMode="mirror")
+    api = broker.api()
+    api.call("exec", command="true")
+    relay.cut_after(500_000)
+    result = api.call("exec", command="head -c 900000 /dev/urandom | tee out | sha256sum")
+    assert relay.connections == 2
+    assert result["sync"]["error"] is None
+    assert hashlib.sha256((broker.workspace / "out").read_bytes()).hexdigest() in result["stdout"]
+
+
+def test_a_silent_link_is_noticed_and_replaced(relayed, relay):
+    api = relayed.api()
+    api.call("exec", command="true")
+    relay.freeze()
+    call = api.start("exec", command="echo once >> runs; cat runs")
+    wait_for(lambda: relay.connections == 2, "a second connection", timeout=15)
+    relay.thaw()
+    assert call.result()["stdout"] == "once\n"
+
+
+@pytest.mark.parametrize("role", ["sandbox-ssh", "link"])
+def test_a_killed_link_process_or_worker_costs_no_call(ssh_broker, role):
+    api = ssh_broker.api()
+    call = api.start("exec", command="mkfifo go; echo before; read x < go; echo after", stream=True)
+    assert api.notification("output")["data"] == "before\n"
+    if role == "link":
+        victims = [p for p in pids_with_argument(str(ssh_broker.host_dir)) if role in argv_of(p)]
+    else:
+        victims = children_of(ssh_broker.daemon_pid())
+    assert len(victims) == 1
+    os.kill(victims[0], signal.SIGKILL)
+    api.call("exec", command="echo > go")
+    assert call.result()["stdout"] == "before\nafter\n"
+
+
+def argv_of(pid):
+    with open(f"/proc/{pid}/cmdline") as file:
+        return file.read().split("\0")
+
+
+def children_of(parent):
+    def is_child(pid):
+        with open(f"/proc/{pid}/stat") as file:
+            return int(file.read().rpartition(")")[2].split()[1]) == parent
+
+    return [pid for pid in pids_with_argument("sandbox-ssh") if is_child(pid)]
+
+
+def test_a_cell_killed_during_the_break_gives_an_unknown_outcome(relayed, relay):
+    sleeper = Sleeper()
+    api = relayed.api()
+    call = api.start("exec", command=f"echo ran >> runs; {sleeper.command}")
+    sleeper.wait_started()
+    pid = cell_pid(relayed)
+    relay.freeze()
+    os.kill(pid, signal.SIGKILL)
+    wait_for_exit(pid)
+    relay.cut()
+    relay.thaw()
+    error = call.error()
+    assert error.kind == "link"
+    assert "unknown" in error.message and "not run again" in error.message
+    sleeper.wait_gone()
+    assert api.call("read", path="runs")["content"] == "ran\n"
+
+
+def test_a_foreground_command_outlives_its_daemon_only_for_the_grace(ssh_broker):
+    sleeper = Sleeper()
+    ssh_broker.api().start("exec", command=sleeper.command)
+    sleeper.wait_started()
+    pid = ssh_broker.daemon_pid()
+    os.kill(pid, signal.SIGKILL)
+    wait_for_exit(pid)
+    assert sleeper.pids()
+    wait_for(lambda: not sleeper.pids(), "the grace to end", timeout=60)
+
+
+def test_200_execs_over_20_sandboxes(make_broker, make_sshd):
+    server = make_sshd()
+    api = make_broker(sshd=server, scope="session").api()
+    calls = [
+        api.start("exec", session=f"s{i % 20}", command=f"echo {i}; touch mark-{i % 20}; ls")
+        for i in range(200)
+    ]
+    for i, call in enumerate(calls):
+        assert call.result()["stdout"] == f"{i}\nmark-{i % 20}\n"
+    assert server.logins() == 1
