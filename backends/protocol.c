@@ -19,7 +19,7 @@ int hello_check(const struct frame *frame, const char *peer, struct err *err)
 		return 0;
 	err_set(err, ERR_VERSION, "%s speaks protocol %u, and this program %u", peer, version,
 		PROTOCOL_VERSION);
-	return err_hint(err, "Run `sandbox stop` and `sandbox shutdown`, then try again.");
+	return err_hint(err, "It is still busy with older work. Wait for that, or run `sandbox stop`.");
 }
 
 void resumption_put(struct buf *out, uint32_t channel, const struct resumption *resumption)

@@ -16,6 +16,7 @@
 /* The daemon pings every few seconds; after this long it is taken to be gone. */
 #define ABANDONED_MS (90 * SECOND_MS)
 #define REDIAL_PAUSE_MS 10
+#define OTHER_VERSION_WAIT_MS (3 * SECOND_MS)
 #define DIAL_TIMEOUT_MS (20 * SECOND_MS)
 
 struct outbox {
@@ -29,7 +30,7 @@ struct channel {
 	char *root, *owner;
 	int fd;
 	/* Frames are held back until the service greets, so none is lost to an exiting cell. */
-	bool greeted, ended;
+	bool greeted, ended, waited_for_other_version;
 	int64_t redial_ms, give_up_ms;
 	struct frame_reader input;
 	struct outbox output;
@@ -173,8 +174,15 @@ static void read_channel(struct router *router, struct channel *channel)
 		else
 			break;
 	}
-	if (found != 0)
+	/* A cell of another version exits by itself once nothing runs in it and nobody talks to it. */
+	if (found > 0 && err.kind == ERR_VERSION && !channel->waited_for_other_version) {
+		channel->waited_for_other_version = true;
+		fd_drop(&channel->fd);
+		frame_reader_clear(&channel->input);
+		channel->redial_ms = clock_now_ms() + OTHER_VERSION_WAIT_MS;
+	} else if (found != 0) {
 		fail_channel(router, channel, &err);
+	}
 }
 
 /* Dials, writes and clears away. Returns when it next needs to run. */

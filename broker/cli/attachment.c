@@ -6,6 +6,7 @@
 #include "broker/cli/input.h"
 #include "broker/cli/interrupt.h"
 #include "broker/cli/output.h"
+#include "broker/cli/terminal.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -14,11 +15,11 @@
 
 /* Static, since the thread may still be waiting for input when the call is long over. */
 static struct {
-	int fd;
+	pthread_mutex_t lock;
+	atomic_int fd;
 	bool terminal_may_go;
 	atomic_int failure; /* an errno */
-	char block[STREAM_CHUNK];
-} sender;
+} sender = { .lock = PTHREAD_MUTEX_INITIALIZER, .fd = -1 };
 
 int attachment_open(struct attachment *attachment, struct err *err)
 {
@@ -37,6 +38,19 @@ void attachment_close(struct attachment *attachment)
 	frame_reader_clear(&attachment->reader);
 }
 
+static int send_frame(uint8_t type, struct span payload)
+{
+	LOCK_SCOPE(&sender.lock);
+	return frame_write(sender.fd, &(struct frame){ .type = type, .payload = payload });
+}
+
+void attachment_send_window(struct window window)
+{
+	AUTO_BUF struct buf payload = { 0 };
+	window_put(&payload, window);
+	send_frame(MSG_RESIZE, buf_span(&payload));
+}
+
 static void *send_stdin(void *unused)
 {
 	(void)unused;
@@ -45,17 +59,17 @@ static void *send_stdin(void *unused)
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, NULL);
 
+	static char block[STREAM_CHUNK];
 	ssize_t got;
-	while ((got = input_read(sender.block, sizeof(sender.block))) > 0) {
-		struct frame data = { .type = MSG_DATA, .payload = { sender.block, (size_t)got } };
-		if (frame_write(sender.fd, &data) < 0)
+	while ((got = input_read(block, sizeof(block))) > 0) {
+		if (send_frame(MSG_DATA, (struct span){ block, (size_t)got }) < 0)
 			return NULL; /* the call wants no more */
 	}
 	/* Ctrl-C also ends whatever feeds our pipe, and that is not the end of the input. */
 	if (got == 0 && interrupt_is_near())
 		return NULL;
 	if (got == 0 || (errno == EIO && sender.terminal_may_go)) {
-		frame_write(sender.fd, &(struct frame){ .type = MSG_END, .payload = span_of("") });
+		send_frame(MSG_END, NO_PAYLOAD);
 	} else {
 		sender.failure = errno;
 		interrupt_cancel_call();
@@ -74,6 +88,7 @@ int attachment_send_stdin(struct attachment *attachment, bool terminal_may_go, s
 
 static int print_frame(const struct frame *frame, struct err *err)
 {
+	terminal_pass_all();
 	if (frame->type == MSG_STDOUT)
 		return output_write(frame->payload, err);
 	output_wipe_progress();

@@ -1,6 +1,7 @@
 /* The socket over which a call's raw data moves, between it and our standard descriptors. */
 #pragma once
 
+#include "backends/command_protocol.h"
 #include "base/frame.h"
 
 struct attachment {
@@ -19,6 +20,8 @@ void attachment_close(struct attachment *attachment);
  * cancelled; with `terminal_may_go`, losing the terminal only ends the input.
  */
 int attachment_send_stdin(struct attachment *attachment, bool terminal_may_go, struct err *err);
+/* From any thread, once stdin is being sent. */
+void attachment_send_window(struct window window);
 /* Reads once and prints what came. If printing fails, the armed call is cancelled. */
 int attachment_print(struct attachment *attachment, struct err *err);
 /* The failure on this side that cancelled the call, if there was one. */

@@ -6,7 +6,7 @@
 
 const struct command_group command_groups[] = {
 	{ "Work in a sandbox", COMMANDS(&command_exec, &command_read, &command_write, &command_ls,
-					&command_edit, &command_apply_patch) },
+					&command_edit, &command_apply_patch, &command_process) },
 	{ "Look after a mirror", COMMANDS(&command_sync, &command_conflicts) },
 	{ "Manage sandboxes", COMMANDS(&command_list, &command_explain, &command_doctor,
 				       &command_recreate, &command_stop) },

@@ -6,6 +6,7 @@
 #include "broker/cli/interrupt.h"
 #include "broker/cli/output.h"
 #include "broker/cli/sync_report.h"
+#include "broker/cli/terminal.h"
 
 #include <poll.h>
 
@@ -69,9 +70,11 @@ static int print_remaining(struct attachment *attachment, struct err *err)
 static json_t *converse(struct connection *connection, struct attachment *attachment,
 			enum rpc_input input, struct err *err)
 {
-	if (input != RPC_NO_INPUT &&
-	    attachment_send_stdin(attachment, input == RPC_INPUT_STREAM, err) < 0)
+	if ((input == RPC_INPUT_TERMINAL && terminal_follow_window(attachment_send_window, err) < 0) ||
+	    (input != RPC_NO_INPUT && attachment_send_stdin(attachment, input != RPC_INPUT_WHOLE, err) < 0))
 		return NULL;
+	if (input == RPC_INPUT_TERMINAL)
+		terminal_pass_keys();
 	json_auto_t *answer = NULL;
 	int awaited = await_answer(&answer, connection, attachment, err);
 	if (print_remaining(attachment, err) < 0 || awaited < 0)
@@ -102,6 +105,7 @@ json_t *rpc_run(const struct invocation *invocation, const struct rpc *call, str
 	interrupt_arm(connection.fd, CALL_ID);
 	json_t *result = converse(&connection, &attachment, call->input, err);
 	interrupt_disarm();
+	terminal_restore();
 	output_wipe_progress();
 
 	const json_t *notices = json_object_get(result, "notices");

@@ -31,7 +31,7 @@ struct client {
 	pthread_cond_t changed;
 	LIST_HEAD(, job) jobs;
 	size_t job_count;
-	bool input_ended;
+	bool input_ended, is_turned_away;
 };
 
 struct job {
@@ -225,6 +225,11 @@ static int dispatch(struct client *client, json_t *request, const char *name, st
 		param_wrong("params", "an object", err);
 		return RPC_INVALID_PARAMS;
 	}
+	/* With no answer to its hello, the client starts its own daemon and asks again. */
+	client->is_turned_away |= text_equal(name, "hello") && !client->greeting.caller.cwd &&
+				  hello_finds_daemon_outdated(params) && daemon_make_way(client->daemon);
+	if (client->is_turned_away)
+		return 0;
 	for (size_t i = 0; i < ARRAY_LEN(connection_methods); i++) {
 		if (!text_equal(connection_methods[i].name, name))
 			continue;

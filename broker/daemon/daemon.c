@@ -27,6 +27,7 @@
 struct daemon {
 	struct broker *broker;
 	int stopping_fd;
+	bool on_demand;
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	size_t clients;
@@ -41,6 +42,15 @@ struct broker *daemon_broker(struct daemon *daemon)
 void daemon_stop(struct daemon *daemon)
 {
 	eventfd_write(daemon->stopping_fd, 1);
+}
+
+bool daemon_make_way(struct daemon *daemon)
+{
+	LOCK_SCOPE(&daemon->lock);
+	if (!daemon->on_demand || daemon->clients > 1)
+		return false;
+	daemon_stop(daemon);
+	return true;
 }
 
 int daemon_stopping_fd(const struct daemon *daemon)
@@ -107,7 +117,7 @@ static void wait_for_clients(struct daemon *daemon)
 
 void daemon_serve(struct broker *broker, int listen_fd, bool exits_when_idle)
 {
-	struct daemon daemon = { .broker = broker,
+	struct daemon daemon = { .broker = broker, .on_demand = exits_when_idle,
 				 .stopping_fd = eventfd(0, EFD_CLOEXEC),
 				 .lock = PTHREAD_MUTEX_INITIALIZER,
 				 .last_client_ms = clock_now_ms() };

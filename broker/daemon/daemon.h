@@ -11,6 +11,8 @@ void daemon_serve(struct broker *broker, int listen_fd, bool exits_when_idle);
 /* These are for clients, from any thread. */
 struct broker *daemon_broker(struct daemon *daemon);
 void daemon_stop(struct daemon *daemon);
+/* Stops, and returns true, if the daemon was started on demand and has no other client. */
+bool daemon_make_way(struct daemon *daemon);
 /* Readable from the moment the daemon is stopping. */
 int daemon_stopping_fd(const struct daemon *daemon);
 void daemon_client_gone(struct daemon *daemon);

@@ -2,6 +2,7 @@
 
 #include "broker/params.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 void greeting_clear(struct greeting *greeting)
@@ -23,7 +24,7 @@ static int read_params(struct greeting *greeting, const json_t *params, struct e
 			API_VERSION, (unsigned)version);
 		return err_hint(err, "Upgrade sandbox-broker, then run `sandbox shutdown`.");
 	}
-	const char *known = "version config cwd env target network binds agent session";
+	const char *known = "version clientVersion config cwd env target network binds agent session";
 	if (param_check_names(params, "hello", known, err) < 0 ||
 	    param_required(param_text(&caller->cwd, params, "cwd", err), "cwd", err) < 0 ||
 	    param_text(&caller->config_path, params, "config", err) < 0 ||
@@ -35,6 +36,14 @@ static int read_params(struct greeting *greeting, const json_t *params, struct e
 	    param_text(&greeting->session, params, "session", err) < 0)
 		return -1;
 	return caller->cwd[0] == '/' ? 0 : param_wrong("cwd", "an absolute path", err);
+}
+
+bool hello_finds_daemon_outdated(const json_t *params)
+{
+	const char *client = json_string_value(json_object_get(params, "clientVersion"));
+	struct stat program;
+	return client && (strverscmp(client, SANDBOX_VERSION) > 0 ||
+			  (stat("/proc/self/exe", &program) == 0 && program.st_nlink == 0));
 }
 
 json_t *hello_accept(struct greeting *greeting, const json_t *params, struct err *err)

@@ -13,6 +13,8 @@ struct greeting {
 	char *agent, *session;
 };
 
+/* Whether the client is one that starts daemons, and is newer or would start a newer one. */
+bool hello_finds_daemon_outdated(const json_t *params);
 /* Returns the result, or NULL and leaves the greeting zeroed. */
 json_t *hello_accept(struct greeting *greeting, const json_t *params, struct err *err);
 void greeting_clear(struct greeting *greeting);

@@ -1,12 +1,17 @@
 """Background runs, terminals and streaming, through the API."""
 
 import base64
+import fcntl
 import os
+import select
 import signal
+import struct
+import termios
+from contextlib import closing
 
 import pytest
 
-from harness import Sleeper, wait_for_exit
+from harness import PATIENCE, Sleeper, wait_for, wait_for_exit
 
 
 def start(api, command, **params):
@@ -245,3 +250,94 @@ def test_the_number_of_runs_is_limited(local_broker):
         start(api, "exec cat")
     assert api.error("exec", command="touch ran", background=True).kind == "limit"
     assert not (local_broker.workspace / "ran").exists()
+
+
+def test_cli_starts_polls_and_attaches(local_broker):
+    script = "echo hello; read x; echo got $x; read y; exit 4"
+    run = local_broker.run("exec", "--background", "-c", script).out.strip()
+    assert run in local_broker.run("process").out
+    assert local_broker.run("process", "poll", run, "--timeout", "20").out == "hello\n"
+    local_broker.run("process", "write", run, "it\n")
+    attached = local_broker.run("process", "attach", run, input="bye\n", status=4)
+    assert attached.out == "hello\ngot it\n"
+    assert local_broker.run("process", "log", run, "--limit", "1").out == "got it\n"
+    assert "completed (4)" in local_broker.run("process", "list").out
+    local_broker.run("process", "clear", run)
+    assert "no background run" in local_broker.run("process", "kill", run, status=1).err
+    local_broker.run("process", "kill", run, "--eof", status=2)
+    local_broker.run("exec", "--no-output-timeout", "0.2", "sleep", "100", status=124)
+
+
+class Screen:
+    """The CLI on a terminal of the test's own."""
+
+    def __init__(self, broker, *args):
+        self.fd, self.far = os.openpty()
+        self.resize(30, 100)
+        self.modes = termios.tcgetattr(self.far)
+        ends = dict.fromkeys(("stdin", "stdout", "stderr"), self.far)
+        self.process = broker.popen(
+            *args, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0), **ends
+        )
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.fd, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+    def type(self, text, until=""):
+        os.write(self.fd, text.encode())
+        seen = b""
+        while until.encode() not in seen:
+            assert select.select([self.fd], [], [], PATIENCE)[0], seen
+            seen += os.read(self.fd, 4096)
+
+    def close(self):
+        status = self.process.wait(PATIENCE)
+        assert termios.tcgetattr(self.far) == self.modes
+        os.close(self.fd)
+        os.close(self.far)
+        return status
+
+
+def test_exec_t_is_a_usable_shell(broker):
+    screen, sleeper = Screen(broker, "exec", "-t", "-e", "PS1=ready> ", "bash", "--norc"), Sleeper()
+    screen.type("", until="ready> ")
+    screen.type("stty size; tty\r", until="30 100\r\n/dev/pts/")
+    screen.resize(41, 121)
+    screen.type("until stty size | grep '^4'; do :; done\r", until="41 121\r\n")
+    screen.type(f"{sleeper.command}\r")
+    sleeper.wait_started()
+    screen.type("\x03")
+    sleeper.wait_gone()
+    screen.type("exit 5\r")
+    assert screen.close() == 5
+
+
+def test_detaching_leaves_the_run_going(local_broker):
+    run = local_broker.run("exec", "-t", "--background", "-c", "PS1=ready sh -i").out.strip()
+    screen = Screen(local_broker, "process", "attach", run)
+    screen.type("", until="ready")
+    screen.type("echo $((6 * 7))\r", until="42")
+    screen.type("\x1d")
+    screen.close()
+    assert local_broker.json("process", "poll", run)["status"] == "running"
+
+
+def test_a_newer_client_replaces_the_daemon_but_not_while_it_serves_others(local_broker):
+    api = local_broker.api()
+    run, old = start(api, "read x; echo $x"), local_broker.daemon_pid()
+    newer = {**local_broker.hello_params(), "clientVersion": "999.0.0"}
+    second = local_broker.connect()
+    assert second.call("hello", **newer)["pid"] == old
+    second.close()
+    api.close()
+
+    def is_turned_away():
+        with closing(local_broker.connect()) as alone:
+            try:
+                return not alone.call("hello", **newer)
+            except EOFError:
+                return True
+
+    wait_for(is_turned_away, "the daemon to make way")
+    wait_for_exit(old)
+    assert local_broker.run("process", "attach", run, input="alive\n").out == "alive\n"
