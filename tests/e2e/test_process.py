@@ -166,7 +166,8 @@ def test_named_keys(local_broker):
     finish(api, run)
     sent = base64.b64decode(act(api, "log", run, encoding="base64")["output"])
     assert sent == (
-        b"\xc3\xa9A\xff\x1b[A\x1b[1;5D\x1bx\x04\x1b[Z\x1b[15~\x1b[1;6P\x1bOwplain \x1b[200~p\x1b[201~"
+        b"\xc3\xa9A\xff\x1b[A\x1b[1;5D\x1bx\x04\x1b[Z\x1b[15~"
+        b"\x1b[1;6P\x1bOwplain \x1b[200~p\x1b[201~"
     )
 
 
