@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "broker/daemon/hello.h"
-#include "broker/daemon/inbox.h"
+#include "broker/rpc_inbox.h"
 #include "broker/methods.h"
 #include "broker/params.h"
 

@@ -1,4 +1,4 @@
-#include "broker/daemon/inbox.h"
+#include "broker/rpc_inbox.h"
 
 #include "base/fd.h"
 #include "base/sock.h"

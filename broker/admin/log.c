@@ -1,0 +1,111 @@
+/* Reading the audit log. A position is "<inode>:<offset>", so that it survives a rotation. */
+#include "base/clock.h"
+#include "base/fd.h"
+#include "broker/admin/admin.h"
+#include "broker/audit.h"
+#include "broker/params.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <sys/stat.h>
+
+#define DEFAULT_ENTRIES 100
+#define MAX_ENTRIES 100000
+#define MAX_WAIT_MS 30000
+#define WAIT_STEP_MS 100
+
+struct position {
+	uint64_t inode, offset;
+};
+
+/* Puts the whole lines from `offset` on before those that `text` has, and says where they end. */
+static struct position prepend(struct buf *text, int fd, uint64_t inode, uint64_t offset)
+{
+	struct buf older = { 0 };
+	if (lseek(fd, (off_t)offset, SEEK_SET) >= 0)
+		fd_read_all(&older, fd, 4 * AUDIT_ROTATE_BYTES);
+	const char *last_end = memrchr(buf_str(&older), '\n', older.len);
+	buf_truncate(&older, last_end ? (size_t)(last_end - older.data) + 1 : 0);
+	struct position end = { inode, offset + older.len };
+	buf_add(&older, text->data, text->len);
+	buf_clear(text);
+	*text = older;
+	return end;
+}
+
+/* Where the last `count` lines start, or SIZE_MAX if there are no more than that. */
+static size_t start_of_last(const struct buf *text, uint64_t count)
+{
+	for (size_t at = text->len; at-- > 0;)
+		if (text->data[at] == '\n' && count-- == 0)
+			return at + 1;
+	return SIZE_MAX;
+}
+
+/* Goes back through the rotated files until it has `limit` lines or comes to `after`. */
+static struct position collect(struct buf *text, int state_fd, const struct position *after, uint64_t limit)
+{
+	struct position next = after ? *after : (struct position){ 0 };
+	bool is_newest = true;
+	for (int age = 0; age <= AUDIT_OLD_FILES && start_of_last(text, limit) == SIZE_MAX; age++) {
+		struct stat status;
+		AUTO_FREE char *name = audit_file_name(age);
+		AUTO_FD int fd = openat(state_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+		if (fd < 0 || fstat(fd, &status) < 0)
+			continue;
+		bool is_last = after && after->inode == status.st_ino;
+		struct position end = prepend(text, fd, status.st_ino, is_last ? after->offset : 0);
+		if (is_newest)
+			next = end;
+		is_newest = false;
+		if (is_last)
+			break;
+	}
+	return next;
+}
+
+static json_t *parse_last(const struct buf *text, uint64_t limit)
+{
+	json_t *entries = json_array();
+	size_t start = start_of_last(text, limit);
+	for (size_t at = start == SIZE_MAX ? 0 : start, len; at < text->len; at += len + 1) {
+		len = (size_t)((const char *)rawmemchr(text->data + at, '\n') - text->data) - at;
+		/* A line that a crash cut short is passed over. */
+		json_array_append_new(entries, json_loadb(text->data + at, len, JSON_ALLOW_NUL, NULL));
+	}
+	return entries;
+}
+
+static int read_position(struct position *position, const json_t *params, struct err *err)
+{
+	const char *text;
+	char *end;
+	int found = param_string(&text, params, "after", err);
+	if (found <= 0)
+		return found;
+	position->inode = strtoull(text, &end, 10);
+	if (*end == ':')
+		position->offset = strtoull(end + 1, &end, 10);
+	return end == text || *end ? param_wrong("after", "the `next` of an earlier result", err) : 1;
+}
+
+int admin_log(struct call *call, struct err *err)
+{
+	struct position after = { 0 }, next;
+	int continues = read_position(&after, call->params, err);
+	uint64_t limit = continues ? MAX_ENTRIES : DEFAULT_ENTRIES, wait_ms = 0;
+	if (continues < 0 || param_count(&limit, call->params, "limit", 0, MAX_ENTRIES, err) < 0 ||
+	    param_count(&wait_ms, call->params, "timeout", 0, MAX_WAIT_MS, err) < 0)
+		return -1;
+
+	AUTO_BUF struct buf text = { 0 };
+	for (int64_t deadline_ms = clock_now_ms() + (int64_t)wait_ms;; poll(NULL, 0, WAIT_STEP_MS)) {
+		next = collect(&text, call->broker->state_fd, continues ? &after : NULL, limit);
+		if (text.len > 0 || call->cancelled || clock_now_ms() >= deadline_ms)
+			break;
+	}
+	call_set(call, "entries", parse_last(&text, limit));
+	call_set(call, "next", json_sprintf("%" PRIu64 ":%" PRIu64, next.inode, next.offset));
+	return 0;
+}

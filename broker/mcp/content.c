@@ -1,0 +1,220 @@
+#include "broker/mcp/content.h"
+
+#include "base/text.h"
+
+#define REMARKS_SHOWN 10
+
+static const char *text_at(const json_t *object, const char *key)
+{
+	const char *text = json_string_value(json_object_get(object, key));
+	return text ? text : "";
+}
+
+static json_int_t number_at(const json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
+
+static bool flag_at(const json_t *object, const char *key)
+{
+	return json_is_true(json_object_get(object, key));
+}
+
+static void add_member(struct buf *out, const json_t *object, const char *key)
+{
+	const json_t *text = json_object_get(object, key);
+	buf_add(out, json_string_value(text), json_string_length(text));
+}
+
+static void start_line(struct buf *out)
+{
+	if (out->len > 0 && out->data[out->len - 1] != '\n')
+		buf_add_char(out, '\n');
+}
+
+/* Colours and cursor movements mean nothing to a model, and cost it tokens. */
+static void add_output(struct buf *out, const json_t *object, const char *key)
+{
+	const json_t *text = json_object_get(object, key);
+	const char *at = json_string_value(text), *end = at ? at + json_string_length(text) : NULL;
+	for (; at < end; at++) {
+		if (at[0] == '\033' && at[1] == '[')
+			at += 2 + strspn(at + 2, "0123456789:;<=>? !\"#$%&'()*+,-./");
+		else if (at[0] == '\033' && at[1] == ']')
+			at += 2 + strcspn(at + 2, "\a\\\n");
+		else if (at[0] != '\r' || at[1] != '\n')
+			buf_add_char(out, *at);
+	}
+}
+
+static void add_ending(struct buf *out, const json_t *run)
+{
+	start_line(out);
+	if (text_equal(text_at(run, "status"), "running"))
+		buf_printf(out, "[still running%s: use the process tool with sessionId %s]",
+			   flag_at(run, "waitingForInput") ? ", perhaps waiting for input" : "",
+			   text_at(run, "sessionId"));
+	else if (flag_at(run, "timedOut"))
+		buf_add_str(out, "[timed out, and was stopped]");
+	else if (text_equal(text_at(run, "exitReason"), "lost"))
+		buf_add_str(out, "[lost when the sandbox was restarted]");
+	else if (*text_at(run, "signal"))
+		buf_printf(out, "[ended by %s]", text_at(run, "signal"));
+	else
+		buf_printf(out, "[exit code %lld]", number_at(run, "exitCode"));
+}
+
+static void word_exec(struct buf *out, const json_t *params, const json_t *result)
+{
+	(void)params;
+	add_output(out, result, "stdout");
+	if (*text_at(result, "stderr")) {
+		start_line(out);
+		buf_add_str(out, "[stderr]\n");
+		add_output(out, result, "stderr");
+	}
+	if (out->len == 0 || number_at(result, "exitCode") || !text_equal(text_at(result, "status"), "completed"))
+		add_ending(out, result);
+}
+
+static void word_process(struct buf *out, const json_t *params, const json_t *result)
+{
+	const json_t *runs = json_object_get(result, "sessions");
+	for (size_t i = 0; i < json_array_size(runs); i++) {
+		const json_t *run = json_array_get(runs, i);
+		buf_printf(out, "%s  %s  %.200s\n", text_at(run, "sessionId"), text_at(run, "status"),
+			   text_at(run, "command"));
+	}
+	if (runs) {
+		buf_add_str(out, out->len ? "" : "No background commands.");
+		return;
+	}
+	add_output(out, result, "output");
+	if (text_equal(text_at(params, "action"), "log")) {
+		start_line(out);
+		buf_printf(out, "[%lld lines are kept]", number_at(result, "totalLines"));
+	}
+	add_ending(out, result);
+}
+
+static void word_read(struct buf *out, const json_t *params, const json_t *result)
+{
+	const json_t *next = json_object_get(result, "continuation");
+	(void)params;
+	add_member(out, result, "content");
+	if (out->len == 0)
+		buf_add_str(out, number_at(result, "size") ? "[past the end of the file]" : "[empty file]");
+	if (!next)
+		return;
+	start_line(out);
+	buf_printf(out, "[there is more: go on with offset=%lld", number_at(next, "offset"));
+	if (number_at(next, "cursor"))
+		buf_printf(out, " and cursor=%lld", number_at(next, "cursor"));
+	buf_add_char(out, ']');
+}
+
+static void word_ls(struct buf *out, const json_t *params, const json_t *result)
+{
+	const json_t *entries = json_object_get(result, "entries");
+	(void)params;
+	for (size_t i = 0; i < json_array_size(entries); i++) {
+		const json_t *entry = json_array_get(entries, i);
+		const char *target = text_at(entry, "target");
+		buf_printf(out, "%s%s%s\n", text_at(entry, "name"),
+			   *target ? " -> " : text_equal(text_at(entry, "type"), "directory") ? "/" : "", target);
+	}
+	if (flag_at(result, "truncated"))
+		buf_printf(out, "[%lld entries in all]", number_at(result, "total"));
+	buf_add_str(out, out->len ? "" : "[empty folder]");
+}
+
+static void word_write(struct buf *out, const json_t *params, const json_t *result)
+{
+	buf_printf(out, "%s %s (%lld bytes).", flag_at(result, "created") ? "Created" : "Replaced",
+		   text_at(params, "path"), number_at(result, "bytes"));
+}
+
+static void word_edit(struct buf *out, const json_t *params, const json_t *result)
+{
+	if (flag_at(result, "changed"))
+		buf_printf(out, "Changed %s from line %lld.", text_at(params, "path"), number_at(result, "firstChangedLine"));
+	else
+		buf_printf(out, "%s already had that text.", text_at(params, "path"));
+}
+
+static void word_patch(struct buf *out, const json_t *params, const json_t *result)
+{
+	static const char *const lists[] = { "added", "modified", "deleted" };
+	(void)params;
+	for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
+		const json_t *paths = json_object_get(result, lists[i]);
+		for (size_t k = 0; k < json_array_size(paths); k++)
+			buf_printf(out, "%s %s\n", lists[i], json_string_value(json_array_get(paths, k)));
+	}
+	buf_add_str(out, out->len ? "" : "The patch changed nothing.");
+}
+
+static const struct {
+	const char *tool;
+	void (*word)(struct buf *out, const json_t *params, const json_t *result);
+} wordings[] = {
+	{ "exec", word_exec },	 { "process", word_process }, { "read", word_read },
+	{ "ls", word_ls },	 { "write", word_write },     { "edit", word_edit },
+	{ "apply_patch", word_patch },
+};
+
+static void add_remarks(struct buf *out, const char *label, const json_t *list)
+{
+	for (size_t i = 0; i < json_array_size(list) && i < REMARKS_SHOWN; i++)
+		buf_printf(out, "%s %s: %s\n", label, text_at(json_array_get(list, i), "path"),
+			   text_at(json_array_get(list, i), "reason"));
+}
+
+static void add_asides(struct buf *out, const json_t *result)
+{
+	const json_t *notices = json_object_get(result, "notices"), *sync = json_object_get(result, "sync");
+	for (size_t i = 0; i < json_array_size(notices); i++)
+		buf_printf(out, "%s\n", json_string_value(json_array_get(notices, i)));
+	add_remarks(out, "the user's version was kept of", json_object_get(sync, "conflicts"));
+	add_remarks(out, "not synced to the user:", json_object_get(sync, "skipped"));
+	if (*text_at(sync, "error"))
+		buf_printf(out, "the call ran, but its changes have not all reached the user: %s. %s\n",
+			   text_at(sync, "error"), text_at(sync, "errorHint"));
+}
+
+static json_t *text_block(struct span text)
+{
+	return json_pack("{s:s,s:o}", "type", "text", "text", json_text(text));
+}
+
+json_t *content_of_result(const char *tool, const json_t *params, const json_t *result,
+			  struct span notices)
+{
+	AUTO_BUF struct buf text = { 0 }, asides = { 0 };
+	json_t *blocks = json_array();
+	if (*text_at(result, "mimeType")) {
+		json_array_append_new(blocks, json_pack("{s:s,s:O,s:s}", "type", "image", "data",
+							json_object_get(result, "content"), "mimeType",
+							text_at(result, "mimeType")));
+	} else {
+		for (size_t i = 0; i < ARRAY_LEN(wordings); i++)
+			if (text_equal(wordings[i].tool, tool))
+				wordings[i].word(&text, params, result);
+		json_array_append_new(blocks, text_block(buf_span(&text)));
+	}
+	/* In a block of their own, so that they cannot pass for part of a file. */
+	buf_add_str(&asides, "[notes from the sandbox]\n");
+	size_t heading_len = asides.len;
+	buf_add(&asides, notices.data, notices.len);
+	add_asides(&asides, result);
+	if (asides.len > heading_len)
+		json_array_append_new(blocks, text_block(buf_span(&asides)));
+	bool failed = text_equal(tool, "exec") && text_equal(text_at(result, "status"), "failed");
+	return json_pack("{s:o,s:b}", "content", blocks, "isError", failed);
+}
+
+json_t *content_of_error(const struct err *failure)
+{
+	AUTO_FREE char *text = xasprintf("%s\n%s", failure->msg, failure->hint);
+	return json_pack("{s:[o],s:b}", "content", text_block(span_of(text)), "isError", true);
+}

@@ -1,0 +1,9 @@
+/* API results and errors as MCP tool results, worded for a model. */
+#pragma once
+
+#include "broker/json.h"
+
+/* `notices` are lines that came as notifications. */
+json_t *content_of_result(const char *tool, const json_t *params, const json_t *result,
+			  struct span notices);
+json_t *content_of_error(const struct err *failure);

@@ -1,0 +1,294 @@
+#include "broker/mcp/server.h"
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "broker/cli/connection.h"
+#include "broker/cli/output.h"
+#include "broker/mcp/catalog.h"
+#include "broker/mcp/content.h"
+#include "broker/rpc_inbox.h"
+
+#include <poll.h>
+
+#define PROGRESS_TEXT_BYTES 400
+#define NOTICES_MAX_BYTES (8 * KIB)
+#define INSTRUCTIONS \
+	"These tools work in a sandbox that holds the project. Paths are relative to its workspace."
+
+/* Newest first. */
+static const char *const protocol_versions[] = { "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05" };
+
+/* A request that the daemon is working on. */
+struct pending {
+	int call_id;
+	json_t *request, *params;
+	const char *tool; /* NULL for tools/list */
+	struct buf notices;
+	json_int_t progress;
+};
+
+struct server {
+	const struct invocation *invocation;
+	struct connection daemon; /* opened on demand, and again after it is lost */
+	struct pending *pending;
+	size_t pending_count;
+	int last_call_id;
+	bool output_failed;
+};
+
+static void send_message(struct server *server, json_t *message)
+{
+	struct err ignored;
+	AUTO_BUF struct buf line = { 0 };
+	json_object_set_new(message, "jsonrpc", json_string("2.0"));
+	json_put_line(&line, message);
+	json_decref(message);
+	server->output_failed |= output_write(buf_span(&line), &ignored) < 0;
+}
+
+/* Takes the value. Notifications get no answer. */
+static void answer(struct server *server, const json_t *request, const char *key, json_t *value)
+{
+	json_t *id = request ? json_object_get(request, "id") : json_null();
+	if (id)
+		send_message(server, json_pack("{s:O,s:o}", "id", id, key, value));
+	else
+		json_decref(value);
+}
+
+/* A tool's failure is a result, so that the model gets to read it. */
+static void fail(struct server *server, const json_t *request, const char *tool, const struct err *err)
+{
+	answer(server, request, tool ? "result" : "error",
+	       tool ? content_of_error(err) : json_from_err(RPC_FAILED, err));
+}
+
+static void forget(struct server *server, struct pending *pending)
+{
+	json_decref(pending->request);
+	json_decref(pending->params);
+	buf_clear(&pending->notices);
+	*pending = server->pending[--server->pending_count];
+}
+
+static void send_to_daemon(struct server *server, const char *method, json_t *params)
+{
+	AUTO_BUF struct buf line = { 0 };
+	connection_put_request(&line, ++server->last_call_id, method, params);
+	/* A failure shows when the connection is next read. */
+	fd_write_all(server->daemon.fd, line.data, line.len);
+}
+
+/* Takes params. */
+static void forward(struct server *server, json_t *request, const char *tool, json_t *params)
+{
+	struct err err;
+	if (server->daemon.fd < 0 &&
+	    connection_open(&server->daemon, server->invocation, &(struct opening){ 0 }, &err) < 0) {
+		connection_close(&server->daemon);
+		json_decref(params);
+		fail(server, request, tool, &err);
+		return;
+	}
+	send_to_daemon(server, tool ? tool : "tools", params);
+	*ARRAY_PUSH(server->pending, server->pending_count) = (struct pending){
+		.call_id = server->last_call_id, .request = json_incref(request), .params = params, .tool = tool
+	};
+}
+
+static json_t *progress_token(const json_t *request)
+{
+	return json_object_get(json_object_get(json_object_get(request, "params"), "_meta"), "progressToken");
+}
+
+static void on_initialize(struct server *server, json_t *request, const json_t *params)
+{
+	const char *version = protocol_versions[0];
+	for (size_t i = 0; i < ARRAY_LEN(protocol_versions); i++)
+		if (text_equal(protocol_versions[i], json_string_value(json_object_get(params, "protocolVersion"))))
+			version = protocol_versions[i];
+	answer(server, request, "result",
+	       json_pack("{s:s,s:{s:{}},s:{s:s,s:s},s:s}", "protocolVersion", version, "capabilities", "tools",
+			 "serverInfo", "name", "sandbox-broker", "version", SANDBOX_VERSION, "instructions",
+			 INSTRUCTIONS));
+}
+
+static void on_ping(struct server *server, json_t *request, const json_t *params)
+{
+	(void)params;
+	answer(server, request, "result", json_object());
+}
+
+static void on_list(struct server *server, json_t *request, const json_t *params)
+{
+	(void)params;
+	forward(server, request, NULL, json_object());
+}
+
+static void on_call(struct server *server, json_t *request, const json_t *params)
+{
+	struct err err;
+	const char *tool = json_string_value(json_object_get(params, "name"));
+	if (!catalog_has(tool)) {
+		err_set(&err, ERR_INVALID, "there is no tool `%.100s`", tool ? tool : "");
+		err_hint(&err, "tools/list names the tools.");
+		answer(server, request, "error", json_from_err(RPC_INVALID_PARAMS, &err));
+		return;
+	}
+	json_t *call_params = catalog_params(tool, json_object_get(params, "arguments"), &err);
+	if (!call_params) {
+		fail(server, request, tool, &err);
+		return;
+	}
+	if (progress_token(request))
+		json_object_set_new(call_params, "progress", json_true());
+	if (progress_token(request) && text_equal(tool, "exec"))
+		json_object_set_new(call_params, "stream", json_true());
+	forward(server, request, tool, call_params);
+}
+
+/* A cancelled request is never answered. */
+static void on_cancelled(struct server *server, json_t *request, const json_t *params)
+{
+	(void)request;
+	for (size_t i = server->pending_count; i-- > 0;) {
+		struct pending *pending = &server->pending[i];
+		if (!json_equal(json_object_get(pending->request, "id"), json_object_get(params, "requestId")))
+			continue;
+		json_auto_t *which = json_pack("{s:i}", "id", pending->call_id);
+		send_to_daemon(server, "cancel", which);
+		forget(server, pending);
+	}
+}
+
+static const struct {
+	const char *name;
+	void (*take)(struct server *server, json_t *request, const json_t *params);
+} methods[] = {
+	{ "initialize", on_initialize }, { "ping", on_ping }, { "tools/list", on_list },
+	{ "tools/call", on_call },	 { "notifications/cancelled", on_cancelled },
+};
+
+static void take_request(struct server *server, struct span line)
+{
+	struct err err;
+	if (strspn(line.data, " \t\r") >= line.len)
+		return;
+	json_auto_t *request = json_loadb(line.data, line.len, JSON_ALLOW_NUL, NULL);
+	const char *name = json_string_value(json_object_get(request, "method"));
+	for (size_t i = 0; i < ARRAY_LEN(methods); i++) {
+		if (text_equal(methods[i].name, name)) {
+			methods[i].take(server, request, json_object_get(request, "params"));
+			return;
+		}
+	}
+	err_set(&err, ERR_INVALID, name ? "there is no such method" : "the line is no JSON-RPC request");
+	err_hint(&err, "This server offers tools only, and takes one request a line.");
+	answer(server, name ? request : NULL, "error",
+	       json_from_err(name ? RPC_NO_SUCH_METHOD : request ? RPC_INVALID_REQUEST : RPC_PARSE_ERROR, &err));
+}
+
+static void take_notification(struct server *server, struct pending *pending, const char *method,
+			      const json_t *params)
+{
+	AUTO_BUF struct buf text = { 0 };
+	const char *words = json_string_value(json_object_get(params, text_equal(method, "output") ? "data" : "message"));
+	if (words) {
+		size_t len = strlen(words);
+		buf_add_str(&text, len > PROGRESS_TEXT_BYTES ? words + len - PROGRESS_TEXT_BYTES : words);
+	} else {
+		buf_printf(&text, "copying the workspace: %lld files", json_integer_value(json_object_get(params, "files")));
+	}
+	if (words && text_equal(method, "notice") && pending->notices.len < NOTICES_MAX_BYTES)
+		buf_printf(&pending->notices, "%s\n", words);
+	send_message(server, json_pack("{s:s,s:{s:O,s:I,s:o}}", "method", "notifications/progress", "params",
+				       "progressToken", progress_token(pending->request), "progress",
+				       ++pending->progress, "message", json_text(buf_span(&text))));
+}
+
+static void take_from_daemon(struct server *server, const json_t *message)
+{
+	const char *method = json_string_value(json_object_get(message, "method"));
+	const json_t *params = json_object_get(message, "params");
+	json_int_t id = json_integer_value(json_object_get(method ? params : message, "id"));
+	struct pending *pending = NULL;
+	for (size_t i = 0; i < server->pending_count; i++)
+		if (server->pending[i].call_id == id)
+			pending = &server->pending[i];
+	if (pending && method)
+		take_notification(server, pending, method, params);
+	if (!pending || method)
+		return;
+
+	struct err err;
+	json_auto_t *result = connection_result(message, &err);
+	if (!result)
+		fail(server, pending->request, pending->tool, &err);
+	else if (pending->tool)
+		answer(server, pending->request, "result",
+		       content_of_result(pending->tool, pending->params, result, buf_span(&pending->notices)));
+	else
+		answer(server, pending->request, "result",
+		       json_pack("{s:o}", "tools", catalog_list(json_object_get(result, "tools"))));
+	forget(server, pending);
+}
+
+static void read_daemon(struct server *server)
+{
+	struct err err;
+	int found = connection_fill(&server->daemon, &err) < 0 ? -1 : 1;
+	while (found > 0) {
+		json_auto_t *message = NULL;
+		if ((found = connection_next(&message, &server->daemon, &err)) > 0)
+			take_from_daemon(server, message);
+	}
+	if (found == 0)
+		return;
+	connection_close(&server->daemon);
+	while (server->pending_count > 0) {
+		fail(server, server->pending[0].request, server->pending[0].tool, &err);
+		forget(server, &server->pending[0]);
+	}
+}
+
+/* Returns false at the end of input. */
+static bool read_requests(struct server *server, struct inbox *inbox)
+{
+	bool open = inbox_fill(inbox, STDIN_FILENO);
+	struct span line;
+	struct err err;
+	for (int found; (found = inbox_next_line(&line, inbox, &err)) != 0;) {
+		if (found > 0)
+			take_request(server, line);
+		else
+			answer(server, NULL, "error", json_from_err(RPC_INVALID_REQUEST, &err));
+	}
+	return open;
+}
+
+int mcp_serve(const struct invocation *invocation, struct err *err)
+{
+	struct server server = { .invocation = invocation, .daemon.fd = -1 };
+	struct inbox inbox = { 0 };
+	int status = 0;
+	for (bool open = true; !server.output_failed && (open || server.pending_count > 0);) {
+		struct pollfd watched[] = { { .fd = server.daemon.fd, .events = POLLIN },
+					    { .fd = open ? STDIN_FILENO : -1, .events = POLLIN },
+					    { .fd = STDOUT_FILENO } };
+		if (poll(watched, ARRAY_LEN(watched), -1) < 0 && errno != EINTR) {
+			status = err_sys(err, "cannot wait for requests");
+			break;
+		}
+		server.output_failed = watched[2].revents;
+		if (watched[0].revents)
+			read_daemon(&server);
+		if (watched[1].revents)
+			open = read_requests(&server, &inbox);
+	}
+	while (server.pending_count > 0)
+		forget(&server, &server.pending[0]);
+	free(server.pending);
+	inbox_clear(&inbox);
+	connection_close(&server.daemon);
+	return status;
+}
