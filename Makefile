@@ -33,7 +33,7 @@ backends_SOURCES := $(call sources_in,backends backends/local backends/ssh)
 broker_SOURCES := $(filter-out %/main.c,\
 	$(call sources_in,broker broker/admin broker/bridge broker/daemon broker/mirror broker/tools broker/tools/text))
 proxy_SOURCES := $(call sources_in,backends/worker/proxy)
-CLI_SOURCES := $(call sources_in,broker/cli) broker/json.c broker/state_dir.c \
+CLI_SOURCES := $(call sources_in,broker/cli broker/mcp) broker/json.c broker/rpc_inbox.c broker/state_dir.c \
 	backends/command_protocol.c
 SSH_SOURCES := $(call sources_in,backends/ssh/libssh)
 WORKER_SOURCES := $(call sources_in,backends/worker backends/worker/*) backends/protocol.c \
@@ -58,6 +58,7 @@ $(BUILD)/obj/%.o: %.c
 
 # The assembler includes this script, which the compiler does not report.
 $(BUILD)/obj/backends/bootstrap.o: backends/bootstrap.sh
+$(BUILD)/obj/broker/mcp/catalog.o: broker/mcp/tools.json
 
 .SECONDEXPANSION:
 # A folder's time changes when a source is added to it, moved or removed.

@@ -19,7 +19,8 @@ int hello_check(const struct frame *frame, const char *peer, struct err *err)
 		return 0;
 	err_set(err, ERR_VERSION, "%s speaks protocol %u, and this program %u", peer, version,
 		PROTOCOL_VERSION);
-	return err_hint(err, "It is still busy with older work. Wait for that, or run `sandbox stop`.");
+	return err_hint(err,
+			"It is still busy with older work. Wait for that, or run `sandbox stop`.");
 }
 
 void resumption_put(struct buf *out, uint32_t channel, const struct resumption *resumption)
@@ -43,8 +44,10 @@ int resumption_get(struct resumption *resumption, const struct frame *frame, str
 
 int outcome_unknown(const char *cause, struct err *err)
 {
-	err_set(err, ERR_LINK, "%.1500s; the outcome of the call is unknown, and it was not run again", cause);
-	return err_hint(err, "Look at the sandbox's state before you repeat it. Its files are intact.");
+	err_set(err, ERR_LINK,
+		"%.1500s; the outcome of the call is unknown, and it was not run again", cause);
+	return err_hint(err,
+			"Look at the sandbox's state before you repeat it. Its files are intact.");
 }
 
 void cell_settings_put(struct buf *out, const struct cell_settings *settings)
@@ -149,4 +152,3 @@ void report_get(struct report *report, struct wire *wire)
 	report->skipped_count = wire_u64(wire);
 	wire_strv(wire, &report->skipped);
 }
-

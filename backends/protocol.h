@@ -118,8 +118,8 @@ enum message_type {
 	MSG_CHANGE,
 	MSG_RESIZE, /* struct window */
 	/*
-	 * > OP_PROCESS: struct process_request. < MSG_DONE: a struct run_info for each run concerned;
-	 *   for PROCESS_READ then u64 the position that was asked for.
+	 * > OP_PROCESS: struct process_request. < MSG_DONE: a struct run_info for each run
+	 * concerned; for PROCESS_READ then u64 the position that was asked for.
 	 */
 	OP_PROCESS,
 
@@ -256,4 +256,3 @@ void cell_settings_put(struct buf *out, const struct cell_settings *settings);
 /* Fills zeroed settings. They own their lists, until cell_settings_clear(). */
 void cell_settings_get(struct cell_settings *settings, struct wire *wire);
 void cell_settings_clear(struct cell_settings *settings);
-

@@ -22,8 +22,8 @@ enum frame_kind {
 	FRAME_DISCONNECT,
 	/* Between the two ends of a channel; the worker only passes these on. */
 	FRAME_RESUME = 8, /* starts a channel, or takes it up again */
-	FRAME_ACK, /* u64: this many bytes of the frames below have arrived */
-	FRAME_OPEN = 16, /* a stream's first message */
+	FRAME_ACK,	  /* u64: this many bytes of the frames below have arrived */
+	FRAME_OPEN = 16,  /* a stream's first message */
 	FRAME_MESSAGE,
 	FRAME_CREDIT, /* u32: this many more bytes may be sent */
 	FRAME_CANCEL,

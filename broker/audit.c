@@ -3,13 +3,16 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/thread.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
+#include <stdio.h>
 #include <sys/stat.h>
 
 #define AUDIT_VERSION 1
 #define AUDIT_MODE 0600
+#define MAX_FIELD_BYTES (4 * KIB)
+#define MAX_LISTED 100
 
 /* A full disk or a crash can leave half a line, which must not swallow the next one. */
 static int end_last_line(int fd, off_t size)
@@ -20,38 +23,120 @@ static int end_last_line(int fd, off_t size)
 	return last == '\n' ? 0 : fd_write_all(fd, "\n", 1);
 }
 
-static int append(int state_fd, struct span line)
+char *audit_file_name(int age)
 {
-	struct stat status;
-	AUTO_FD int fd = openat(state_fd, AUDIT_LOG,
-				O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC,
-				AUDIT_MODE);
-	if (fd < 0 || flock(fd, LOCK_EX) < 0 || fstat(fd, &status) < 0)
-		return -1;
-	if (!S_ISREG(status.st_mode)) {
-		errno = EINVAL;
-		return -1;
+	return age ? xasprintf(AUDIT_LOG ".%d", age) : xstrdup(AUDIT_LOG);
+}
+
+static void rotate(int state_fd)
+{
+	for (int age = AUDIT_OLD_FILES; age > 0; age--) {
+		AUTO_FREE char *from = audit_file_name(age - 1);
+		AUTO_FREE char *to = audit_file_name(age);
+		renameat(state_fd, from, state_fd, to);
 	}
-	if (((status.st_mode & ALLPERMS) != AUDIT_MODE && fchmod(fd, AUDIT_MODE) < 0) ||
-	    end_last_line(fd, status.st_size) < 0 || fd_write_all(fd, line.data, line.len) < 0 ||
-	    fdatasync(fd) < 0)
-		return -1;
-	return status.st_size == 0 ? file_sync_dir(state_fd) : 0;
+}
+
+static int append(int state_fd, struct span line, bool durably)
+{
+	static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
+	struct stat status;
+	AUTO_FD int fd = -1;
+	{
+		LOCK_SCOPE(&writing);
+		fd = openat(state_fd, AUDIT_LOG,
+			    O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC,
+			    AUDIT_MODE);
+		if (fd < 0 || fstat(fd, &status) < 0)
+			return -1;
+		if (!S_ISREG(status.st_mode)) {
+			errno = EINVAL;
+			return -1;
+		}
+		if (((status.st_mode & ALLPERMS) != AUDIT_MODE && fchmod(fd, AUDIT_MODE) < 0) ||
+		    end_last_line(fd, status.st_size) < 0 ||
+		    fd_write_all(fd, line.data, line.len) < 0)
+			return -1;
+		if ((size_t)status.st_size >= AUDIT_ROTATE_BYTES)
+			rotate(state_fd);
+	}
+	return durably && (fdatasync(fd) < 0 || file_sync_dir(state_fd) < 0) ? -1 : 0;
+}
+
+static int write_entry(const struct call *call, json_t *details, bool durably)
+{
+	const struct settings *settings = call->settings;
+	json_auto_t *entry =
+		json_pack("{s:i,s:I,s:s,s:o,s:o,s:o}", "version", AUDIT_VERSION, "timeMs",
+			  (json_int_t)clock_wall_ms(), "method", call->method, "agentId",
+			  json_text_or_null(settings ? settings->agent_id : NULL), "sessionKey",
+			  json_text_or_null(settings ? settings->session_key : NULL), "configPath",
+			  json_text_or_null(settings ? settings->config_path : NULL));
+	json_object_update(entry, details);
+	AUTO_BUF struct buf line = { 0 };
+	json_put_line(&line, entry);
+	return append(call->broker->state_fd, buf_span(&line), durably);
 }
 
 int audit_record(const struct call *call, json_t *details, struct err *err)
 {
-	const struct settings *settings = call->settings;
-	json_auto_t *entry = json_pack("{s:i,s:I,s:s,s:s,s:o,s:o}", "version", AUDIT_VERSION,
-				       "timeMs", (json_int_t)clock_wall_ms(), "method",
-				       call->method, "agentId", settings->agent_id, "sessionKey",
-				       json_text_or_null(settings->session_key), "configPath",
-				       json_text_or_null(settings->config_path));
-	json_object_update(entry, details);
-	AUTO_BUF struct buf line = { 0 };
-	json_put_line(&line, entry);
-	if (append(call->broker->state_fd, buf_span(&line)) == 0)
+	if (write_entry(call, details, true) == 0)
 		return 0;
 	err_sys(err, "cannot write %s/" AUDIT_LOG, call->broker->state_dir);
 	return err_hint(err, "Make it a regular file that you can write, on a disk with room.");
+}
+
+/* A copy of a value of any size that fits in what is left of a line's room for it. */
+static json_t *shortened(json_t *value, size_t *room)
+{
+	AUTO_BUF struct buf text = { 0 };
+	if (json_is_array(value)) {
+		json_t *list = json_array();
+		for (size_t i = 0; i < json_array_size(value) && i<MAX_LISTED && * room> 0; i++)
+			if (!json_is_array(json_array_get(value, i)))
+				json_array_append_new(list,
+						      shortened(json_array_get(value, i), room));
+		return list;
+	}
+	if (json_get_bytes(&text, value) < 0)
+		return json_is_object(value) ? json_null() : json_incref(value);
+	buf_truncate(&text, *room);
+	*room -= text.len;
+	return json_text(buf_span(&text));
+}
+
+static void copy_members(json_t *details, const json_t *object, const char *const *keys)
+{
+	for (; *keys; keys++) {
+		size_t room = MAX_FIELD_BYTES;
+		json_t *value = json_object_get(object, *keys);
+		if (value && !json_is_null(value))
+			json_object_set_new(details, *keys, shortened(value, &room));
+	}
+}
+
+#define KEYS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
+/* Only the members named here are logged: never input, content, variables, output or messages. */
+void audit_call(const struct call *call, int64_t duration_ms, const struct err *failure)
+{
+	json_auto_t *details = json_pack("{s:s*,s:s,s:s*,s:I}", "sandbox", call->sandbox, "outcome",
+					 failure ? "error" : "ok", "errorKind",
+					 failure ? err_kind_name(failure->kind) : NULL,
+					 "durationMs", (json_int_t)duration_ms);
+	copy_members(details, call->params,
+		     KEYS("command", "argv", "workdir", "path", "pathBase64", "from", "to",
+			  "action", "sessionId", "channel", "elevated"));
+	copy_members(details, call->result,
+		     KEYS("sandboxed", "status", "exitCode", "signal", "sessionId", "removed"));
+	copy_members(details, json_object_get(call->result, "sync"),
+		     KEYS("pushed", "pulled", "deleted", "conflictCount"));
+
+	json_auto_t *paths = json_array();
+	for (const char *const *list = KEYS("added", "modified", "deleted"); *list; list++)
+		json_array_extend(paths, json_object_get(call->result, *list));
+	if (json_array_size(paths) > 0)
+		json_object_set_new(details, "paths",
+				    shortened(paths, &(size_t){ MAX_FIELD_BYTES }));
+	write_entry(call, details, false);
 }

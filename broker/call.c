@@ -20,6 +20,7 @@ void call_clear(struct call *call)
 	fd_drop(&call->data_fd);
 	frame_reader_clear(&call->input);
 	json_decref(call->result);
+	free(call->sandbox);
 	settings_free(call->settings);
 	config_free(call->config);
 	pthread_mutex_destroy(&call->lock);

@@ -37,6 +37,8 @@ struct call {
 	/* Set by call_resolve(). */
 	struct config *config;
 	struct settings *settings;
+	/* The name of the sandbox that it has reached, or NULL. */
+	char *sandbox;
 	/* The bridge's, once the call has reached a sandbox. */
 	struct passage *passage;
 	void (*hear)(struct call *call, struct wire *aside);

@@ -18,6 +18,14 @@ int json_get_bytes(struct buf *out, const json_t *value);
 /* Sets key to json_text(), and also "<key>Base64" if that lost anything. */
 void json_set_name(json_t *object, const char *key, struct span bytes);
 
+enum rpc_code {
+	RPC_PARSE_ERROR = -32700,
+	RPC_INVALID_REQUEST = -32600,
+	RPC_NO_SUCH_METHOD = -32601,
+	RPC_INVALID_PARAMS = -32602,
+	RPC_FAILED = -32000,
+};
+
 /* A JSON-RPC error object. */
 json_t *json_from_err(int code, const struct err *err);
 /* Appends the value as one line. */

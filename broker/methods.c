@@ -1,7 +1,9 @@
 #include "broker/methods.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "broker/admin/admin.h"
+#include "broker/audit.h"
 #include "broker/bridge/bridge.h"
 #include "broker/bridge/confinement.h"
 #include "broker/params.h"
@@ -21,7 +23,11 @@ static const struct method {
 } methods[] = {
 	{ "exec", tool_exec, "exec",
 	  "command argv workdir env stdin encoding timeoutSeconds defaultTimeoutSeconds attach "
-	  "elevated channel sender" },
+	  "elevated channel sender noOutputTimeoutSeconds background yieldMs restart pty rows cols "
+	  "stream" },
+	{ "process", tool_process, "process",
+	  "action sessionId timeout from offset limit data eof literal hex keys text bracketed "
+	  "rows cols encoding" },
 	{ "read", tool_read, "read", PATH_PARAMS "offset cursor limit encoding optional attach" },
 	{ "ls", tool_ls, "ls", PATH_PARAMS "limit" },
 	{ "write", tool_write, "write", PATH_PARAMS "content encoding exclusive attach" },
@@ -38,6 +44,8 @@ static const struct method {
 	{ "recreate", admin_recreate, NULL, "all dryRun names discard" },
 	{ "sync", admin_sync, NULL, "dryRun list undo release" },
 	{ "doctor", admin_doctor, NULL, "" },
+	{ "log", admin_log, NULL, "limit after timeout" },
+	{ "tools", admin_tools, NULL, "" },
 	{ "stop", admin_stop, NULL, "" },
 };
 
@@ -77,9 +85,8 @@ static int check_tool(const struct method *method, struct call *call, struct err
 	return policy_admit(call, method->tool, err);
 }
 
-int method_run(const struct method *method, struct call *call, struct err *err)
+static int check_and_run(const struct method *method, struct call *call, struct err *err)
 {
-	call->method = method->name;
 	if (check_params(method, call, err) < 0 ||
 	    (method->tool && check_tool(method, call, err) < 0))
 		return -1;
@@ -89,5 +96,22 @@ int method_run(const struct method *method, struct call *call, struct err *err)
 	if (status < 0)
 		confinement_blame(call, err);
 	bridge_finish(call);
+	return status;
+}
+
+/* These neither change nor read anything in a sandbox. */
+static bool is_audited(const struct method *method)
+{
+	return method->run != admin_log && method->run != admin_tools &&
+	       method->run != admin_list && method->run != admin_explain;
+}
+
+int method_run(const struct method *method, struct call *call, struct err *err)
+{
+	int64_t started_ms = clock_now_ms();
+	call->method = method->name;
+	int status = check_and_run(method, call, err);
+	if (is_audited(method))
+		audit_call(call, clock_now_ms() - started_ms, status < 0 ? err : NULL);
 	return status;
 }

@@ -24,6 +24,8 @@ bool inbox_fill(struct inbox *inbox, int socket_fd)
 	size_t count;
 	char *room = buf_reserve(&inbox->bytes, READ_BYTES);
 	ssize_t got = sock_receive_fds(socket_fd, room, READ_BYTES, fds, &count);
+	if (got < 0 && errno == ENOTSOCK)
+		got = fd_read(socket_fd, room, READ_BYTES);
 	for (size_t i = 0; i < count; i++) {
 		if (inbox->fd_count < INBOX_MAX_FDS)
 			inbox->fds[inbox->fd_count++] = fds[i];

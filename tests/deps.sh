@@ -30,6 +30,8 @@ test  busybox              command busybox
 test  dropbear-bin         file    /usr/sbin/dropbear
 test  fish                 command fish
 test  tcsh                 command tcsh
+test  nodejs               command node
+test  npm                  command npm
 test  git                  command git
 bench rsync                command rsync
 lint  libcmocka-dev        library cmocka

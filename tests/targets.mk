@@ -20,9 +20,14 @@ deps: ## install the Debian packages for building (DEPS="build sshd test bench l
 
 unit-tests: $(UNIT_TESTS)
 
+$(BUILD)/mcp/client.js: tests/mcp/client.js tests/mcp/package.json
+	@mkdir -p $(@D) && cp tests/mcp/package.json $(@D)
+	@cd $(@D) && npm install --silent --no-audit --no-fund --ignore-scripts
+	@cp $< $@
+
 test: ## run the unit and end-to-end tests
 	@bash tests/deps.sh build sshd test
-	@$(MAKE) $(SUBMAKE_FLAGS) all unit-tests
+	@$(MAKE) $(SUBMAKE_FLAGS) all unit-tests $(BUILD)/mcp/client.js
 	@$(run_python) tests/run.py --jobs $(JOBS) $(UNIT_TESTS)
 
 test-asan: ## the same under AddressSanitizer and UBSan

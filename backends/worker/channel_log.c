@@ -22,7 +22,8 @@ void channel_log_add(int state_fd, uint64_t token)
 		return;
 	}
 	AUTO_BUF struct buf newer_half = { 0 };
-	if (lseek(fd, 0, SEEK_END) >= (off_t)LOG_MAX_BYTES && lseek(fd, -(off_t)LOG_MAX_BYTES / 2, SEEK_END) > 0 &&
+	if (lseek(fd, 0, SEEK_END) >= (off_t)LOG_MAX_BYTES &&
+	    lseek(fd, -(off_t)LOG_MAX_BYTES / 2, SEEK_END) > 0 &&
 	    fd_read_all(&newer_half, fd, LOG_MAX_BYTES) == 0)
 		file_replace(state_fd, LOG_FILE, buf_span(&newer_half), 0600, &ignored);
 }
@@ -34,6 +35,7 @@ bool channel_log_may_have(int state_fd, uint64_t token)
 	struct stat status;
 	if (fstatat(state_fd, LOG_FILE, &status, 0) < 0)
 		return errno != ENOENT;
-	return (status.st_mode & 0777) == GAP_MODE || file_read(&log, state_fd, LOG_FILE, MIB, &ignored) < 0 ||
+	return (status.st_mode & 0777) == GAP_MODE ||
+	       file_read(&log, state_fd, LOG_FILE, MIB, &ignored) < 0 ||
 	       memmem(buf_str(&log), log.len, &token, sizeof(token));
 }

@@ -107,7 +107,8 @@ static int attach(struct channel *channel, struct err *err)
 	AUTO_BUF struct buf answer = { 0 };
 	if (!present->asked.is_new)
 		resumption_put(&answer, 0,
-			       &(struct resumption){ present->asked.token, replay_received(&channel->replay), false });
+			       &(struct resumption){ present->asked.token,
+						     replay_received(&channel->replay), false });
 	channel->writable = fd_write_all(present->fd, answer.data, answer.len) == 0 &&
 			    replay_write(&channel->replay, present->fd) == 0;
 	return 0;
@@ -157,7 +158,8 @@ static void serve(struct channel *channel, bool resumable)
 	struct err err;
 	bool may_resume;
 	do
-		may_resume = attach(channel, &err) == 0 && read_frames(channel, mux, &err) == 0 && resumable;
+		may_resume = attach(channel, &err) == 0 && read_frames(channel, mux, &err) == 0 &&
+			     resumable;
 	while (await_next(channel, may_resume ? clock_now_ms() + SERVICE_GRACE_MS : 0));
 	mux_release(mux, &err);
 
@@ -167,7 +169,8 @@ static void serve(struct channel *channel, bool resumable)
 	replay_clear(&channel->replay);
 }
 
-/* Returns true if the connection is the first of a new channel; otherwise it has been dealt with. */
+/* Returns true if the connection is the first of a new channel; otherwise it has been dealt with.
+ */
 static bool admit(struct channel *fresh, int state_fd)
 {
 	struct connection *connection = &fresh->present;
@@ -185,8 +188,8 @@ static bool admit(struct channel *fresh, int state_fd)
 		pthread_cond_signal(&channel->changed);
 		return false;
 	}
-	if (!asked->is_new &&
-	    (asked->received > 0 || (state_fd >= 0 && channel_log_may_have(state_fd, asked->token)))) {
+	if (!asked->is_new && (asked->received > 0 ||
+			       (state_fd >= 0 && channel_log_may_have(state_fd, asked->token)))) {
 		struct err why;
 		outcome_unknown("the sandbox no longer knows the call", &why);
 		refuse(connection->fd, &why);

@@ -9,6 +9,8 @@ int admin_explain(struct call *call, struct err *err);
 int admin_doctor(struct call *call, struct err *err);
 int admin_recreate(struct call *call, struct err *err);
 int admin_sync(struct call *call, struct err *err);
+int admin_log(struct call *call, struct err *err);
+int admin_tools(struct call *call, struct err *err);
 int admin_stop(struct call *call, struct err *err);
 int admin_conflicts(struct call *call, struct err *err);
 /* The parts of `sync` that need no host. */

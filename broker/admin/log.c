@@ -44,14 +44,16 @@ static size_t start_of_last(const struct buf *text, uint64_t count)
 }
 
 /* Goes back through the rotated files until it has `limit` lines or comes to `after`. */
-static struct position collect(struct buf *text, int state_fd, const struct position *after, uint64_t limit)
+static struct position collect(struct buf *text, int state_fd, const struct position *after,
+			       uint64_t limit)
 {
 	struct position next = after ? *after : (struct position){ 0 };
 	bool is_newest = true;
 	for (int age = 0; age <= AUDIT_OLD_FILES && start_of_last(text, limit) == SIZE_MAX; age++) {
 		struct stat status;
 		AUTO_FREE char *name = audit_file_name(age);
-		AUTO_FD int fd = openat(state_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+		AUTO_FD int fd =
+			openat(state_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 		if (fd < 0 || fstat(fd, &status) < 0)
 			continue;
 		bool is_last = after && after->inode == status.st_ino;
@@ -72,7 +74,8 @@ static json_t *parse_last(const struct buf *text, uint64_t limit)
 	for (size_t at = start == SIZE_MAX ? 0 : start, len; at < text->len; at += len + 1) {
 		len = (size_t)((const char *)rawmemchr(text->data + at, '\n') - text->data) - at;
 		/* A line that a crash cut short is passed over. */
-		json_array_append_new(entries, json_loadb(text->data + at, len, JSON_ALLOW_NUL, NULL));
+		json_array_append_new(entries,
+				      json_loadb(text->data + at, len, JSON_ALLOW_NUL, NULL));
 	}
 	return entries;
 }
@@ -87,7 +90,8 @@ static int read_position(struct position *position, const json_t *params, struct
 	position->inode = strtoull(text, &end, 10);
 	if (*end == ':')
 		position->offset = strtoull(end + 1, &end, 10);
-	return end == text || *end ? param_wrong("after", "the `next` of an earlier result", err) : 1;
+	return end == text || *end ? param_wrong("after", "the `next` of an earlier result", err) :
+				     1;
 }
 
 int admin_log(struct call *call, struct err *err)
@@ -100,7 +104,8 @@ int admin_log(struct call *call, struct err *err)
 		return -1;
 
 	AUTO_BUF struct buf text = { 0 };
-	for (int64_t deadline_ms = clock_now_ms() + (int64_t)wait_ms;; poll(NULL, 0, WAIT_STEP_MS)) {
+	for (int64_t deadline_ms = clock_now_ms() + (int64_t)wait_ms;;
+	     poll(NULL, 0, WAIT_STEP_MS)) {
 		next = collect(&text, call->broker->state_fd, continues ? &after : NULL, limit);
 		if (text.len > 0 || call->cancelled || clock_now_ms() >= deadline_ms)
 			break;

@@ -29,6 +29,8 @@ static int reach(struct passage *passage, struct call *call, struct err *err)
 	if (scope_describe(&wanted, settings, call->broker->registry, err) < 0 ||
 	    find(&passage->record, &wanted, call, err) < 0)
 		return -1;
+	free(call->sandbox);
+	call->sandbox = xstrdup(wanted.name);
 	const struct backend *backend = scope_backend(settings, err);
 	passage->workspace = settings->workspace;
 	passage->workspace_real = settings->workspace_real;

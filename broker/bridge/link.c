@@ -44,8 +44,10 @@ void link_unref(struct link *link)
  */
 static bool try_to_send_control(struct link *link)
 {
-	if (link->control.len > 0 && link->write_fd >= 0 && pthread_mutex_trylock(&link->write_lock) == 0) {
-		ssize_t sent = send(link->write_fd, link->control.data, link->control.len, MSG_DONTWAIT);
+	if (link->control.len > 0 && link->write_fd >= 0 &&
+	    pthread_mutex_trylock(&link->write_lock) == 0) {
+		ssize_t sent =
+			send(link->write_fd, link->control.data, link->control.len, MSG_DONTWAIT);
 		buf_consume(&link->control, sent > 0 ? (size_t)sent : 0);
 		pthread_mutex_unlock(&link->write_lock);
 	}
@@ -71,7 +73,8 @@ static int next_frame(struct frame *frame, struct link *link, struct connection 
 {
 	int found, fd = connection->transport.fd;
 	while ((found = frame_reader_next(frame, &connection->reader, err)) == 0) {
-		int64_t next_ms = tick(link, connection), limit_ms = connection->heard_ms + SILENCE_LIMIT_MS;
+		int64_t next_ms = tick(link, connection),
+			limit_ms = connection->heard_ms + SILENCE_LIMIT_MS;
 		if (fd_wait(fd, POLLIN, limit_ms < next_ms ? limit_ms : next_ms) != 0) {
 			if (frame_reader_fill(&connection->reader, fd) <= 0)
 				return transport_failure(&connection->transport, err);
@@ -132,8 +135,8 @@ static void carry(struct link *link, struct connection *connection, struct err *
 	struct frame frame = { 0 };
 	connection->heard_ms = clock_now_ms();
 	connection->ping_ms = connection->heard_ms + PING_INTERVAL_MS;
-	if (next_frame(&frame, link, connection, err) < 0 || hello_check(&frame, "the worker", err) < 0 ||
-	    !come_up(link, connection))
+	if (next_frame(&frame, link, connection, err) < 0 ||
+	    hello_check(&frame, "the worker", err) < 0 || !come_up(link, connection))
 		return;
 	while (next_frame(&frame, link, connection, err) == 0 && take_frame(link, &frame, err) == 0)
 		connection->was_useful |= frame.kind != FRAME_PONG;
@@ -163,7 +166,8 @@ static bool pause_for(struct link *link, int64_t pause_ms)
 {
 	int64_t until_ms = clock_now_ms() + pause_ms;
 	LOCK_SCOPE(&link->lock);
-	while (link->state == LINK_OPENING && cond_wait_until(&link->changed, &link->lock, until_ms))
+	while (link->state == LINK_OPENING &&
+	       cond_wait_until(&link->changed, &link->lock, until_ms))
 		;
 	return link->state == LINK_OPENING;
 }
@@ -190,8 +194,9 @@ static void *run(void *argument)
 		}
 		frame_reader_clear(&connection.reader);
 		again = again && pause_for(link, pause_ms);
-		pause_ms = pause_ms * 2 + FIRST_PAUSE_MS < LONGEST_PAUSE_MS ? pause_ms * 2 + FIRST_PAUSE_MS :
-									      LONGEST_PAUSE_MS;
+		pause_ms = pause_ms * 2 + FIRST_PAUSE_MS < LONGEST_PAUSE_MS ?
+				   pause_ms * 2 + FIRST_PAUSE_MS :
+				   LONGEST_PAUSE_MS;
 	}
 	link->backend->route_free(link->route);
 	LOCK_SCOPE(&link->lock);
@@ -258,6 +263,7 @@ void link_close(struct link *link)
 	int64_t deadline_ms = clock_now_ms() + CLOSE_WAIT_MS;
 	LOCK_SCOPE(&link->lock);
 	go_down(link, &why);
-	while (link->state != LINK_REAPED && cond_wait_until(&link->changed, &link->lock, deadline_ms))
+	while (link->state != LINK_REAPED &&
+	       cond_wait_until(&link->changed, &link->lock, deadline_ms))
 		;
 }

@@ -18,7 +18,8 @@ static void write_pending(struct channel *channel)
 	link->control = (struct buf){ 0 };
 	pthread_mutex_unlock(&link->lock);
 	/* A failed write is for the reading side to notice. */
-	if (link->write_fd >= 0 && fd_write_all(link->write_fd, control.data, control.len) == 0 && flowing)
+	if (link->write_fd >= 0 && fd_write_all(link->write_fd, control.data, control.len) == 0 &&
+	    flowing)
 		replay_write(&channel->replay, link->write_fd);
 }
 
@@ -44,7 +45,8 @@ static void remove_channel(struct link *link, size_t index, const struct err *wh
 	struct channel *channel = link->channels[index];
 	link->channels[index] = link->channels[--link->channel_count];
 	channel->flowing = false;
-	frame_put(&link->control, &(struct frame){ .channel = channel->id, .kind = FRAME_DISCONNECT });
+	frame_put(&link->control,
+		  &(struct frame){ .channel = channel->id, .kind = FRAME_DISCONNECT });
 	mux_release(channel->mux, why);
 }
 
@@ -56,8 +58,9 @@ static void queue_connect(struct channel *channel, bool is_new)
 	wire_put_str(&request, channel->root);
 	wire_put_str(&request, channel->owner);
 	frame_put(control, &(struct frame){ channel->id, 0, FRAME_CONNECT, 0, buf_span(&request) });
-	resumption_put(control, channel->id,
-		       &(struct resumption){ channel->token, replay_received(&channel->replay), is_new });
+	resumption_put(
+		control, channel->id,
+		&(struct resumption){ channel->token, replay_received(&channel->replay), is_new });
 	channel->flowing = is_new;
 }
 
@@ -78,13 +81,15 @@ static struct channel *add_channel(struct link *link, const char *root, const ch
 	return channel;
 }
 
-struct stream *link_open_cell(struct link *link, const char *root, const char *owner, int64_t idle_ms)
+struct stream *link_open_cell(struct link *link, const char *root, const char *owner,
+			      int64_t idle_ms)
 {
 	LOCK_SCOPE(&link->lock);
 	size_t i = 0;
 	while (i < link->channel_count && !text_equal(link->channels[i]->root, root))
 		i++;
-	struct channel *channel = i < link->channel_count ? link->channels[i] : add_channel(link, root, owner);
+	struct channel *channel =
+		i < link->channel_count ? link->channels[i] : add_channel(link, root, owner);
 	channel->idle_ms = idle_ms;
 	link->used_ms = clock_now_ms();
 	struct stream *stream = mux_open(channel->mux);
@@ -125,7 +130,8 @@ static void *catch_up(void *argument)
 static int take_resumption(struct channel *channel, const struct frame *frame, struct err *err)
 {
 	struct resumption answer;
-	if (resumption_get(&answer, frame, err) < 0 || replay_rewind(&channel->replay, answer.received, err) < 0)
+	if (resumption_get(&answer, frame, err) < 0 ||
+	    replay_rewind(&channel->replay, answer.received, err) < 0)
 		return -1;
 	channel->flowing = true;
 	struct catching_up *job = xmalloc(sizeof(*job));
@@ -157,9 +163,11 @@ int channels_take_frame(struct link *link, const struct frame *frame, struct err
 			remove_channel(link, i, err);
 		return 0;
 	}
-	if (frame->kind == FRAME_PONG || (frame->channel > 0 && frame->channel <= link->last_channel_id))
+	if (frame->kind == FRAME_PONG ||
+	    (frame->channel > 0 && frame->channel <= link->last_channel_id))
 		return 0;
-	return err_set(err, ERR_PROTOCOL, "the host sent a frame for a channel that was never opened");
+	return err_set(err, ERR_PROTOCOL,
+		       "the host sent a frame for a channel that was never opened");
 }
 
 void channels_tick(struct link *link)

@@ -2,6 +2,8 @@
 #include "broker/cli/input.h"
 #include "broker/cli/output.h"
 #include "broker/cli/rpc.h"
+#include "broker/cli/run_status.h"
+#include "broker/cli/terminal.h"
 
 #include <unistd.h>
 
@@ -46,9 +48,10 @@ static int set_env(json_t *params, const struct invocation *invocation, struct e
 	return assignments.count ? json_object_set(params, "env", env) : 0;
 }
 
-static int set_timeout(json_t *params, const struct invocation *invocation, struct err *err)
+static int set_seconds(json_t *params, const char *key, const struct invocation *invocation,
+		       const char *option, struct err *err)
 {
-	const char *text = invocation_value(invocation, "timeout");
+	const char *text = invocation_value(invocation, option);
 	if (!text)
 		return 0;
 	char *end;
@@ -56,9 +59,9 @@ static int set_timeout(json_t *params, const struct invocation *invocation, stru
 	if (end == text || *end || text[strspn(text, "0123456789.")] ||
 	    seconds > MAX_TIMEOUT_SECONDS)
 		return invocation_misuse(invocation, err,
-					 "--timeout takes seconds from 0 to %d, not '%s'",
+					 "--%s takes seconds from 0 to %d, not '%s'", option,
 					 MAX_TIMEOUT_SECONDS, text);
-	return json_object_set_new(params, "timeoutSeconds",
+	return json_object_set_new(params, key,
 				   strchr(text, '.') ? json_real(seconds) :
 						       json_integer((json_int_t)seconds));
 }
@@ -76,26 +79,45 @@ static int prepare_plain(json_t *params, bool has_stdin, struct err *err)
 	return input.len ? json_object_set_new(params, "stdin", json_bytes(buf_span(&input))) : 0;
 }
 
-static int exit_status(const json_t *result, struct err *err)
+static void set_terminal(json_t *params)
 {
-	const json_t *code = json_object_get(result, "exitCode");
-	const json_t *signal_number = json_object_get(result, "signalNumber");
-	if (json_is_true(json_object_get(result, "timedOut"))) {
-		output_notice("the command timed out and was stopped");
-		return STATUS_TIMEOUT;
-	}
-	if (json_is_integer(signal_number))
-		return STATUS_SIGNAL_BASE + (int)(json_integer_value(signal_number) & 0x7f);
-	if (json_is_integer(code))
-		return (int)(json_integer_value(code) & 0xff);
-	return err_set(err, ERR_CANCELLED, "the command was cancelled");
+	struct window window = terminal_window();
+	json_object_set_new(params, "pty", json_true());
+	if (window.rows)
+		json_object_update_new(params, json_pack("{s:i,s:i}", "rows", window.rows, "cols",
+							 window.columns));
+}
+
+static void render_started(struct buf *out, const json_t *result)
+{
+	output_add_member(out, result, "sessionId");
+	buf_add_char(out, '\n');
+}
+
+/* If the policy denies `process`, the command has run in the foreground after all. */
+static void render_output(struct buf *out, const json_t *result)
+{
+	AUTO_BUF struct buf errors = { 0 };
+	json_get_bytes(out, json_object_get(result, "stdout"));
+	json_get_bytes(&errors, json_object_get(result, "stderr"));
+	output_aside(buf_span(&errors));
+}
+
+static int finish(const struct invocation *invocation, const json_t *result, struct err *err)
+{
+	if (json_object_get(result, "sessionId"))
+		return rpc_print(invocation, result, render_started, err);
+	int status = run_status(result, err);
+	int printed = status < 0 ? -1 : rpc_print(invocation, result, render_output, err);
+	return printed < 0 ? printed : status;
 }
 
 static int run(const struct invocation *invocation, struct err *err)
 {
 	json_auto_t *params = json_object();
 	if (set_program(params, invocation, err) < 0 || set_env(params, invocation, err) < 0 ||
-	    set_timeout(params, invocation, err) < 0)
+	    set_seconds(params, "timeoutSeconds", invocation, "timeout", err) < 0 ||
+	    set_seconds(params, "noOutputTimeoutSeconds", invocation, "no-output-timeout", err) < 0)
 		return WRONG_USAGE;
 	static const char *const passed_on[] = { "workdir", "channel", "sender" };
 	for (size_t i = 0; i < ARRAY_LEN(passed_on); i++) {
@@ -103,24 +125,33 @@ static int run(const struct invocation *invocation, struct err *err)
 		if (value)
 			json_object_set_new(params, passed_on[i], json_bytes(span_of(value)));
 	}
-	if (invocation_has(invocation, "elevated"))
-		json_object_set_new(params, "elevated", json_true());
+	static const char *const switches[] = { "elevated", "background", "restart" };
+	for (size_t i = 0; i < ARRAY_LEN(switches); i++)
+		if (invocation_has(invocation, switches[i]))
+			json_object_set_new(params, switches[i], json_true());
+	bool in_background = invocation_has(invocation, "background"),
+	     on_terminal = invocation_has(invocation, "tty");
+	if (invocation_has(invocation, "restart") && !in_background)
+		return invocation_misuse(invocation, err, "--restart goes with --background");
+	if (on_terminal)
+		set_terminal(params);
 
 	struct rpc call = { .method = "exec",
 			    .params = params,
 			    .tool = true,
-			    .attach = !invocation_has(invocation, "json") };
-	bool has_stdin = !invocation_has(invocation, "no-stdin") && input_is_readable();
+			    .attach = !invocation_has(invocation, "json") && !in_background };
+	bool has_stdin =
+		!invocation_has(invocation, "no-stdin") && !in_background && input_is_readable();
 	if (!call.attach && prepare_plain(params, has_stdin, err) < 0)
 		return -1;
+	if (in_background && invocation_has(invocation, "no-stdin"))
+		json_object_set_new(params, "stdin", json_string(""));
 	if (call.attach && has_stdin) {
 		json_object_set_new(params, "stdin", json_true());
-		call.input = RPC_INPUT_STREAM;
+		call.input = on_terminal ? RPC_INPUT_TERMINAL : RPC_INPUT_STREAM;
 	}
 	json_auto_t *result = rpc_run(invocation, &call, err);
-	int status = result ? exit_status(result, err) : -1;
-	int printed = status < 0 ? -1 : rpc_print(invocation, result, NULL, err);
-	return printed < 0 ? printed : status;
+	return result ? finish(invocation, result, err) : -1;
 }
 
 static const struct option_spec options[] = {
@@ -132,6 +163,12 @@ static const struct option_spec options[] = {
 	  .help = "Set a variable, or pass on yours" },
 	{ .name = "no-stdin", .letter = 'n', .help = "Give the command no input" },
 	{ .name = "timeout", .value = "SECONDS", .help = "Stop the command after this long" },
+	{ .name = "no-output-timeout",
+	  .value = "SECONDS",
+	  .help = "Stop it after this much silence" },
+	{ .name = "tty", .letter = 't', .help = "Run it on a terminal" },
+	{ .name = "background", .help = "Print an id for `sandbox process`, and return" },
+	{ .name = "restart", .help = "With --background: start it again when the sandbox wakes" },
 	{ .name = "workdir", .value = "DIR", .help = "Start in this folder of the sandbox" },
 	{ .name = "elevated", .help = "Run on this machine, outside the sandbox, if allowed" },
 	{ .name = "channel",
@@ -143,6 +180,7 @@ static const struct option_spec options[] = {
 
 static const struct example examples[] = {
 	{ "Run the tests, for ten minutes at most", "sandbox exec --timeout 600 -- make test" },
+	{ "Open a shell", "sandbox exec -t -- bash" },
 	{ "Run a pipeline", "sandbox exec -e LC_ALL=C -c 'ls | sort -r'" },
 	{ 0 },
 };

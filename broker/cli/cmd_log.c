@@ -26,11 +26,21 @@ static void add_entry(struct buf *out, const json_t *entry)
 	static const struct {
 		const char *before, *key;
 	} fields[] = {
-		{ "  ", "sessionKey" }, { "  ", "method" },	{ " ", "action" },
-		{ " ", "command" },	{ " ", "argv" },	{ " ", "path" },
-		{ " ", "paths" },	{ "  elevated=", "elevated" }, { "  allowed=", "allowed" },
-		{ "  ", "outcome" },	{ " exit=", "exitCode" }, { " ", "errorKind" },
-		{ " ms=", "durationMs" }, { " pushed=", "pushed" }, { " pulled=", "pulled" },
+		{ "  ", "sessionKey" },
+		{ "  ", "method" },
+		{ " ", "action" },
+		{ " ", "command" },
+		{ " ", "argv" },
+		{ " ", "path" },
+		{ " ", "paths" },
+		{ "  elevated=", "elevated" },
+		{ "  allowed=", "allowed" },
+		{ "  ", "outcome" },
+		{ " exit=", "exitCode" },
+		{ " ", "errorKind" },
+		{ " ms=", "durationMs" },
+		{ " pushed=", "pushed" },
+		{ " pulled=", "pulled" },
 		{ " deleted=", "deleted" },
 	};
 	char when[32];
@@ -57,10 +67,12 @@ static int run(const struct invocation *invocation, struct err *err)
 	json_auto_t *params = json_object();
 	const char *lines = invocation_value(invocation, "lines");
 	if (lines && (!*lines || lines[strspn(lines, "0123456789")]))
-		return invocation_misuse(invocation, err, "--lines takes a number, not '%s'", lines);
+		return invocation_misuse(invocation, err, "--lines takes a number, not '%s'",
+					 lines);
 	if (lines)
 		json_object_set_new(params, "limit", json_integer(strtoll(lines, NULL, 10)));
-	bool follows = invocation_has(invocation, "follow"), as_json = invocation_has(invocation, "json");
+	bool follows = invocation_has(invocation, "follow"),
+	     as_json = invocation_has(invocation, "json");
 	struct rpc call = { .method = "log", .params = params };
 	if (as_json && !follows)
 		return rpc_run_and_print(invocation, &call, NULL, err);
@@ -77,7 +89,10 @@ static int run(const struct invocation *invocation, struct err *err)
 
 static const struct option_spec options[] = {
 	{ .name = "follow", .letter = 'f', .help = "Keep showing calls as they end" },
-	{ .name = "lines", .letter = 'n', .value = "N", .help = "Start with the last N calls (100)" },
+	{ .name = "lines",
+	  .letter = 'n',
+	  .value = "N",
+	  .help = "Start with the last N calls (100)" },
 	{ 0 },
 };
 

@@ -65,48 +65,63 @@ static const struct action {
 	const char *options;
 	rpc_renderer *render;
 } actions[] = {
-	{ "list", NULL, "", render_list },	  { "poll", NULL, "timeout", render_poll },
-	{ "log", NULL, "offset limit", render_log }, { "attach", NULL, "", NULL },
-	{ "write", "data", "eof", NULL },	  { "send-keys", "keys", "", NULL },
-	{ "submit", NULL, "", NULL },		  { "paste", "text", "", NULL },
-	{ "kill", NULL, "", render_status },	  { "clear", NULL, "", NULL },
+	{ "list", NULL, "", render_list },
+	{ "poll", NULL, "timeout", render_poll },
+	{ "log", NULL, "offset limit", render_log },
+	{ "attach", NULL, "", NULL },
+	{ "write", "data", "eof", NULL },
+	{ "send-keys", "keys", "", NULL },
+	{ "submit", NULL, "", NULL },
+	{ "paste", "text", "", NULL },
+	{ "kill", NULL, "", render_status },
+	{ "clear", NULL, "", NULL },
 	{ "remove", NULL, "", NULL },
 };
 
 static const struct option_spec options[] = {
-	{ .name = "timeout", .value = "SECONDS", .help = "poll: wait up to 30 s for output or the end" },
+	{ .name = "timeout",
+	  .value = "SECONDS",
+	  .help = "poll: wait up to 30 s for output or the end" },
 	{ .name = "offset", .value = "LINE", .help = "log: skip this many lines" },
-	{ .name = "limit", .value = "LINES", .help = "log: print this many (default: the last 200)" },
+	{ .name = "limit",
+	  .value = "LINES",
+	  .help = "log: print this many (default: the last 200)" },
 	{ .name = "eof", .help = "write: then close the run's input" },
 	{ 0 },
 };
 
-static int set_options(json_t *params, const struct invocation *invocation, const struct action *action,
-		       struct err *err)
+static int set_options(json_t *params, const struct invocation *invocation,
+		       const struct action *action, struct err *err)
 {
 	for (const struct option_spec *option = options; option->name; option++) {
 		const char *text = invocation_value(invocation, option->name);
 		if (!text)
 			continue;
 		if (!strstr(action->options, option->name))
-			return invocation_misuse(invocation, err, "%s takes no --%s", action->name, option->name);
+			return invocation_misuse(invocation, err, "%s takes no --%s", action->name,
+						 option->name);
 		char *end;
-		double number = strtod(text, &end) * (text_equal(option->name, "timeout") ? 1000 : 1);
+		double number =
+			strtod(text, &end) * (text_equal(option->name, "timeout") ? 1000 : 1);
 		if (option->value && (end == text || *end || !(number >= 0 && number < 1e15)))
-			return invocation_misuse(invocation, err, "--%s takes a number, not '%s'", option->name, text);
-		json_object_set_new(params, option->name, option->value ? json_integer((json_int_t)number) : json_true());
+			return invocation_misuse(invocation, err, "--%s takes a number, not '%s'",
+						 option->name, text);
+		json_object_set_new(params, option->name,
+				    option->value ? json_integer((json_int_t)number) : json_true());
 	}
 	return 0;
 }
 
-static int set_operands(json_t *params, const struct invocation *invocation, const struct action *action,
-			struct err *err)
+static int set_operands(json_t *params, const struct invocation *invocation,
+			const struct action *action, struct err *err)
 {
 	const struct strv *words = &invocation->operands;
-	bool is_list = text_equal(action->name, "list"), takes_keys = text_equal(action->operands, "keys");
+	bool is_list = text_equal(action->name, "list"),
+	     takes_keys = text_equal(action->operands, "keys");
 	size_t most = is_list ? 1 : takes_keys ? SIZE_MAX : action->operands ? 3 : 2;
 	if (words->count > most)
-		return invocation_misuse(invocation, err, "%s does not take '%s'", action->name, words->items[most]);
+		return invocation_misuse(invocation, err, "%s does not take '%s'", action->name,
+					 words->items[most]);
 	if (is_list)
 		return 0;
 	if (words->count < 2)
@@ -123,7 +138,9 @@ static int set_operands(json_t *params, const struct invocation *invocation, con
 		buf_add_str(&text, words->items[2]);
 	else if (action->operands && input_read_all(&text, NULL, err) < 0)
 		return -1;
-	return action->operands ? json_object_set_new(params, action->operands, json_bytes(buf_span(&text))) : 0;
+	return action->operands ?
+		       json_object_set_new(params, action->operands, json_bytes(buf_span(&text))) :
+		       0;
 }
 
 static int run(const struct invocation *invocation, struct err *err)
@@ -141,7 +158,8 @@ static int run(const struct invocation *invocation, struct err *err)
 		return status;
 	if (text_equal(name, "attach"))
 		return process_attach(invocation, invocation->operands.items[1], err);
-	if ((action->render == render_log || action->render == render_poll) && !invocation_has(invocation, "json"))
+	if ((action->render == render_log || action->render == render_poll) &&
+	    !invocation_has(invocation, "json"))
 		json_object_set_new(params, "encoding", json_string("base64"));
 	struct rpc call = { .method = "process", .params = params, .tool = true };
 	return rpc_run_and_print(invocation, &call, action->render, err);

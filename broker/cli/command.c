@@ -9,9 +9,9 @@ const struct command_group command_groups[] = {
 					&command_edit, &command_apply_patch, &command_process) },
 	{ "Look after a mirror", COMMANDS(&command_sync, &command_conflicts) },
 	{ "Manage sandboxes", COMMANDS(&command_list, &command_explain, &command_doctor,
-				       &command_recreate, &command_stop) },
+				       &command_recreate, &command_stop, &command_log) },
 	{ "The broker itself",
-	  COMMANDS(&command_init, &command_serve, &command_shutdown, &command_help) },
+	  COMMANDS(&command_init, &command_serve, &command_mcp, &command_shutdown, &command_help) },
 	{ 0 },
 };
 

@@ -134,7 +134,8 @@ static int put_hello(struct buf *out, const struct invocation *invocation, struc
 		err_set(err, ERR_IO, "%s", err->msg);
 		return err_hint(err, "Change to a folder that exists.");
 	}
-	json_auto_t *params = json_pack("{s:i,s:s,s:o,s:o}", "version", API_VERSION, "clientVersion", SANDBOX_VERSION, "cwd",
+	json_auto_t *params = json_pack("{s:i,s:s,s:o,s:o}", "version", API_VERSION,
+					"clientVersion", SANDBOX_VERSION, "cwd",
 					json_bytes(span_of(cwd)), "env", environment_as_json());
 	for (size_t i = 0; i < ARRAY_LEN(passed_options); i++) {
 		const char *value = invocation_value(invocation, passed_options[i]);

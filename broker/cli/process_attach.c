@@ -34,11 +34,13 @@ static void send_window(const struct invocation *invocation, const char *id)
 	struct window window = terminal_window();
 	if (window.rows)
 		json_decref(act(invocation, id, "resize",
-				json_pack("{s:i,s:i}", "rows", window.rows, "cols", window.columns), &ignored));
+				json_pack("{s:i,s:i}", "rows", window.rows, "cols", window.columns),
+				&ignored));
 }
 
 /* In a process of its own, since each call blocks. The end of our input leaves the run's open. */
-static _Noreturn void send_input(const struct invocation *invocation, const char *id, bool has_terminal)
+static _Noreturn void send_input(const struct invocation *invocation, const char *id,
+				 bool has_terminal)
 {
 	sigset_t resized;
 	sigemptyset(&resized);
@@ -46,7 +48,8 @@ static _Noreturn void send_input(const struct invocation *invocation, const char
 	sigprocmask(SIG_BLOCK, &resized, NULL);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	struct pollfd watched[] = { { .fd = STDIN_FILENO, .events = POLLIN },
-				    { .fd = has_terminal ? signalfd(-1, &resized, 0) : -1, .events = POLLIN } };
+				    { .fd = has_terminal ? signalfd(-1, &resized, 0) : -1,
+				      .events = POLLIN } };
 	char block[64 * KIB];
 	struct err err;
 	while (poll(watched, ARRAY_LEN(watched), -1) > 0) {
@@ -55,13 +58,17 @@ static _Noreturn void send_input(const struct invocation *invocation, const char
 			continue;
 		}
 		ssize_t got = input_read(block, sizeof(block));
-		if (got > 0 && has_terminal && isatty(STDIN_FILENO) && memchr(block, DETACH_KEY, (size_t)got)) {
+		if (got > 0 && has_terminal && isatty(STDIN_FILENO) &&
+		    memchr(block, DETACH_KEY, (size_t)got)) {
 			kill(getppid(), SIGINT);
 			break;
 		}
-		json_auto_t *result = got <= 0 ? NULL :
-						 act(invocation, id, "write",
-						     json_pack("{s:o}", "data", json_base64((struct span){ block, (size_t)got })), &err);
+		json_auto_t *result =
+			got <= 0 ? NULL :
+				   act(invocation, id, "write",
+				       json_pack("{s:o}", "data",
+						 json_base64((struct span){ block, (size_t)got })),
+				       &err);
 		if (!result)
 			break;
 	}
@@ -84,12 +91,14 @@ static bool is_running(const json_t *result)
 }
 
 /* Takes the first answer, and returns the last. */
-static json_t *follow(const struct invocation *invocation, const char *id, json_t *result, struct err *err)
+static json_t *follow(const struct invocation *invocation, const char *id, json_t *result,
+		      struct err *err)
 {
 	while (result && print_output(result, err) == 0) {
 		if (!is_running(result) || interrupt_signal())
 			return result;
-		json_t *params = json_pack("{s:O,s:i}", "from", json_object_get(result, "next"), "timeout", POLL_MS);
+		json_t *params = json_pack("{s:O,s:i}", "from", json_object_get(result, "next"),
+					   "timeout", POLL_MS);
 		json_decref(result);
 		result = act(invocation, id, "poll", params, err);
 	}
@@ -100,7 +109,8 @@ static json_t *follow(const struct invocation *invocation, const char *id, json_
 int process_attach(const struct invocation *invocation, const char *id, struct err *err)
 {
 	json_t *first = act(invocation, id, "poll", json_pack("{s:i}", "from", 0), err);
-	bool takes_input = json_is_true(json_object_get(first, "stdinWritable")) && input_is_readable();
+	bool takes_input =
+		json_is_true(json_object_get(first, "stdinWritable")) && input_is_readable();
 	bool has_terminal = takes_input && json_is_true(json_object_get(first, "pty"));
 	if (has_terminal && isatty(STDIN_FILENO)) {
 		output_notice("Ctrl-] detaches");

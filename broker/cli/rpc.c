@@ -70,8 +70,10 @@ static int print_remaining(struct attachment *attachment, struct err *err)
 static json_t *converse(struct connection *connection, struct attachment *attachment,
 			enum rpc_input input, struct err *err)
 {
-	if ((input == RPC_INPUT_TERMINAL && terminal_follow_window(attachment_send_window, err) < 0) ||
-	    (input != RPC_NO_INPUT && attachment_send_stdin(attachment, input != RPC_INPUT_WHOLE, err) < 0))
+	if ((input == RPC_INPUT_TERMINAL &&
+	     terminal_follow_window(attachment_send_window, err) < 0) ||
+	    (input != RPC_NO_INPUT &&
+	     attachment_send_stdin(attachment, input != RPC_INPUT_WHOLE, err) < 0))
 		return NULL;
 	if (input == RPC_INPUT_TERMINAL)
 		terminal_pass_keys();

@@ -5,9 +5,10 @@
 
 enum rpc_input {
 	RPC_NO_INPUT,
-	RPC_INPUT_STREAM, /* stdin, for as long as it can be had */
-	RPC_INPUT_TERMINAL, /* as that, for a command with a terminal: raw keys and the window size */
-	RPC_INPUT_WHOLE,  /* stdin; anything short of its end fails the call */
+	RPC_INPUT_STREAM,   /* stdin, for as long as it can be had */
+	RPC_INPUT_TERMINAL, /* as that, for a command with a terminal: raw keys and the window size
+			     */
+	RPC_INPUT_WHOLE,    /* stdin; anything short of its end fails the call */
 };
 
 struct rpc {

@@ -4,23 +4,15 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "broker/daemon/hello.h"
-#include "broker/rpc_inbox.h"
 #include "broker/methods.h"
 #include "broker/params.h"
+#include "broker/rpc_inbox.h"
 
 #include <poll.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
 
 #define MAX_CALLS 1024
-
-enum rpc_code {
-	RPC_PARSE_ERROR = -32700,
-	RPC_INVALID_REQUEST = -32600,
-	RPC_NO_SUCH_METHOD = -32601,
-	RPC_INVALID_PARAMS = -32602,
-	RPC_FAILED = -32000,
-};
 
 struct client {
 	struct daemon *daemon;
@@ -227,7 +219,8 @@ static int dispatch(struct client *client, json_t *request, const char *name, st
 	}
 	/* With no answer to its hello, the client starts its own daemon and asks again. */
 	client->is_turned_away |= text_equal(name, "hello") && !client->greeting.caller.cwd &&
-				  hello_finds_daemon_outdated(params) && daemon_make_way(client->daemon);
+				  hello_finds_daemon_outdated(params) &&
+				  daemon_make_way(client->daemon);
 	if (client->is_turned_away)
 		return 0;
 	for (size_t i = 0; i < ARRAY_LEN(connection_methods); i++) {

@@ -117,7 +117,8 @@ static void wait_for_clients(struct daemon *daemon)
 
 void daemon_serve(struct broker *broker, int listen_fd, bool exits_when_idle)
 {
-	struct daemon daemon = { .broker = broker, .on_demand = exits_when_idle,
+	struct daemon daemon = { .broker = broker,
+				 .on_demand = exits_when_idle,
 				 .stopping_fd = eventfd(0, EFD_CLOEXEC),
 				 .lock = PTHREAD_MUTEX_INITIALIZER,
 				 .last_client_ms = clock_now_ms() };

@@ -24,7 +24,8 @@ static int read_params(struct greeting *greeting, const json_t *params, struct e
 			API_VERSION, (unsigned)version);
 		return err_hint(err, "Upgrade sandbox-broker, then run `sandbox shutdown`.");
 	}
-	const char *known = "version clientVersion config cwd env target network binds agent session";
+	const char *known =
+		"version clientVersion config cwd env target network binds agent session";
 	if (param_check_names(params, "hello", known, err) < 0 ||
 	    param_required(param_text(&caller->cwd, params, "cwd", err), "cwd", err) < 0 ||
 	    param_text(&caller->config_path, params, "config", err) < 0 ||

@@ -43,7 +43,8 @@ static void add_defaults(json_t *params, const char *name)
 	bool is_interactive = json_is_true(json_object_get(params, "background")) ||
 			      json_is_true(json_object_get(params, "pty"));
 	if (text_equal(name, "exec"))
-		defaults = json_pack("{s:s,s:s*}", "yieldMs", "default", "stdin", is_interactive ? NULL : "");
+		defaults = json_pack("{s:s,s:s*}", "yieldMs", "default", "stdin",
+				     is_interactive ? NULL : "");
 	else if (text_equal(name, "ls"))
 		defaults = json_pack("{s:i}", "limit", LS_ENTRIES);
 	if (defaults)
@@ -52,7 +53,8 @@ static void add_defaults(json_t *params, const char *name)
 
 json_t *catalog_params(const char *name, const json_t *arguments, struct err *err)
 {
-	json_t *known = json_object_get(json_object_get(find(name), "inputSchema"), "properties"), *value;
+	json_t *known = json_object_get(json_object_get(find(name), "inputSchema"), "properties"),
+	       *value;
 	json_auto_t *params = json_object();
 	const char *key;
 	json_object_foreach((json_t *)arguments, key, value) {

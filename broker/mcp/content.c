@@ -73,7 +73,8 @@ static void word_exec(struct buf *out, const json_t *params, const json_t *resul
 		buf_add_str(out, "[stderr]\n");
 		add_output(out, result, "stderr");
 	}
-	if (out->len == 0 || number_at(result, "exitCode") || !text_equal(text_at(result, "status"), "completed"))
+	if (out->len == 0 || number_at(result, "exitCode") ||
+	    !text_equal(text_at(result, "status"), "completed"))
 		add_ending(out, result);
 }
 
@@ -82,8 +83,8 @@ static void word_process(struct buf *out, const json_t *params, const json_t *re
 	const json_t *runs = json_object_get(result, "sessions");
 	for (size_t i = 0; i < json_array_size(runs); i++) {
 		const json_t *run = json_array_get(runs, i);
-		buf_printf(out, "%s  %s  %.200s\n", text_at(run, "sessionId"), text_at(run, "status"),
-			   text_at(run, "command"));
+		buf_printf(out, "%s  %s  %.200s\n", text_at(run, "sessionId"),
+			   text_at(run, "status"), text_at(run, "command"));
 	}
 	if (runs) {
 		buf_add_str(out, out->len ? "" : "No background commands.");
@@ -103,7 +104,8 @@ static void word_read(struct buf *out, const json_t *params, const json_t *resul
 	(void)params;
 	add_member(out, result, "content");
 	if (out->len == 0)
-		buf_add_str(out, number_at(result, "size") ? "[past the end of the file]" : "[empty file]");
+		buf_add_str(out, number_at(result, "size") ? "[past the end of the file]" :
+							     "[empty file]");
 	if (!next)
 		return;
 	start_line(out);
@@ -121,7 +123,10 @@ static void word_ls(struct buf *out, const json_t *params, const json_t *result)
 		const json_t *entry = json_array_get(entries, i);
 		const char *target = text_at(entry, "target");
 		buf_printf(out, "%s%s%s\n", text_at(entry, "name"),
-			   *target ? " -> " : text_equal(text_at(entry, "type"), "directory") ? "/" : "", target);
+			   *target					   ? " -> " :
+			   text_equal(text_at(entry, "type"), "directory") ? "/" :
+									     "",
+			   target);
 	}
 	if (flag_at(result, "truncated"))
 		buf_printf(out, "[%lld entries in all]", number_at(result, "total"));
@@ -137,7 +142,8 @@ static void word_write(struct buf *out, const json_t *params, const json_t *resu
 static void word_edit(struct buf *out, const json_t *params, const json_t *result)
 {
 	if (flag_at(result, "changed"))
-		buf_printf(out, "Changed %s from line %lld.", text_at(params, "path"), number_at(result, "firstChangedLine"));
+		buf_printf(out, "Changed %s from line %lld.", text_at(params, "path"),
+			   number_at(result, "firstChangedLine"));
 	else
 		buf_printf(out, "%s already had that text.", text_at(params, "path"));
 }
@@ -149,7 +155,8 @@ static void word_patch(struct buf *out, const json_t *params, const json_t *resu
 	for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
 		const json_t *paths = json_object_get(result, lists[i]);
 		for (size_t k = 0; k < json_array_size(paths); k++)
-			buf_printf(out, "%s %s\n", lists[i], json_string_value(json_array_get(paths, k)));
+			buf_printf(out, "%s %s\n", lists[i],
+				   json_string_value(json_array_get(paths, k)));
 	}
 	buf_add_str(out, out->len ? "" : "The patch changed nothing.");
 }
@@ -158,8 +165,9 @@ static const struct {
 	const char *tool;
 	void (*word)(struct buf *out, const json_t *params, const json_t *result);
 } wordings[] = {
-	{ "exec", word_exec },	 { "process", word_process }, { "read", word_read },
-	{ "ls", word_ls },	 { "write", word_write },     { "edit", word_edit },
+	{ "exec", word_exec },	       { "process", word_process },
+	{ "read", word_read },	       { "ls", word_ls },
+	{ "write", word_write },       { "edit", word_edit },
 	{ "apply_patch", word_patch },
 };
 
@@ -172,13 +180,15 @@ static void add_remarks(struct buf *out, const char *label, const json_t *list)
 
 static void add_asides(struct buf *out, const json_t *result)
 {
-	const json_t *notices = json_object_get(result, "notices"), *sync = json_object_get(result, "sync");
+	const json_t *notices = json_object_get(result, "notices"),
+		     *sync = json_object_get(result, "sync");
 	for (size_t i = 0; i < json_array_size(notices); i++)
 		buf_printf(out, "%s\n", json_string_value(json_array_get(notices, i)));
 	add_remarks(out, "the user's version was kept of", json_object_get(sync, "conflicts"));
 	add_remarks(out, "not synced to the user:", json_object_get(sync, "skipped"));
 	if (*text_at(sync, "error"))
-		buf_printf(out, "the call ran, but its changes have not all reached the user: %s. %s\n",
+		buf_printf(out,
+			   "the call ran, but its changes have not all reached the user: %s. %s\n",
 			   text_at(sync, "error"), text_at(sync, "errorHint"));
 }
 
@@ -194,8 +204,8 @@ json_t *content_of_result(const char *tool, const json_t *params, const json_t *
 	json_t *blocks = json_array();
 	if (*text_at(result, "mimeType")) {
 		json_array_append_new(blocks, json_pack("{s:s,s:O,s:s}", "type", "image", "data",
-							json_object_get(result, "content"), "mimeType",
-							text_at(result, "mimeType")));
+							json_object_get(result, "content"),
+							"mimeType", text_at(result, "mimeType")));
 	} else {
 		for (size_t i = 0; i < ARRAY_LEN(wordings); i++)
 			if (text_equal(wordings[i].tool, tool))

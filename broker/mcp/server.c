@@ -13,10 +13,12 @@
 #define PROGRESS_TEXT_BYTES 400
 #define NOTICES_MAX_BYTES (8 * KIB)
 #define INSTRUCTIONS \
-	"These tools work in a sandbox that holds the project. Paths are relative to its workspace."
+	"These tools work in a sandbox that holds the project. Paths are relative to its " \
+	"workspace."
 
 /* Newest first. */
-static const char *const protocol_versions[] = { "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05" };
+static const char *const protocol_versions[] = { "2025-11-25", "2025-06-18", "2025-03-26",
+						 "2024-11-05" };
 
 /* A request that the daemon is working on. */
 struct pending {
@@ -57,7 +59,8 @@ static void answer(struct server *server, const json_t *request, const char *key
 }
 
 /* A tool's failure is a result, so that the model gets to read it. */
-static void fail(struct server *server, const json_t *request, const char *tool, const struct err *err)
+static void fail(struct server *server, const json_t *request, const char *tool,
+		 const struct err *err)
 {
 	answer(server, request, tool ? "result" : "error",
 	       tool ? content_of_error(err) : json_from_err(RPC_FAILED, err));
@@ -83,34 +86,38 @@ static void send_to_daemon(struct server *server, const char *method, json_t *pa
 static void forward(struct server *server, json_t *request, const char *tool, json_t *params)
 {
 	struct err err;
-	if (server->daemon.fd < 0 &&
-	    connection_open(&server->daemon, server->invocation, &(struct opening){ 0 }, &err) < 0) {
+	if (server->daemon.fd < 0 && connection_open(&server->daemon, server->invocation,
+						     &(struct opening){ 0 }, &err) < 0) {
 		connection_close(&server->daemon);
 		json_decref(params);
 		fail(server, request, tool, &err);
 		return;
 	}
 	send_to_daemon(server, tool ? tool : "tools", params);
-	*ARRAY_PUSH(server->pending, server->pending_count) = (struct pending){
-		.call_id = server->last_call_id, .request = json_incref(request), .params = params, .tool = tool
-	};
+	*ARRAY_PUSH(server->pending, server->pending_count) =
+		(struct pending){ .call_id = server->last_call_id,
+				  .request = json_incref(request),
+				  .params = params,
+				  .tool = tool };
 }
 
 static json_t *progress_token(const json_t *request)
 {
-	return json_object_get(json_object_get(json_object_get(request, "params"), "_meta"), "progressToken");
+	return json_object_get(json_object_get(json_object_get(request, "params"), "_meta"),
+			       "progressToken");
 }
 
 static void on_initialize(struct server *server, json_t *request, const json_t *params)
 {
 	const char *version = protocol_versions[0];
 	for (size_t i = 0; i < ARRAY_LEN(protocol_versions); i++)
-		if (text_equal(protocol_versions[i], json_string_value(json_object_get(params, "protocolVersion"))))
+		if (text_equal(protocol_versions[i],
+			       json_string_value(json_object_get(params, "protocolVersion"))))
 			version = protocol_versions[i];
 	answer(server, request, "result",
-	       json_pack("{s:s,s:{s:{}},s:{s:s,s:s},s:s}", "protocolVersion", version, "capabilities", "tools",
-			 "serverInfo", "name", "sandbox-broker", "version", SANDBOX_VERSION, "instructions",
-			 INSTRUCTIONS));
+	       json_pack("{s:s,s:{s:{}},s:{s:s,s:s},s:s}", "protocolVersion", version,
+			 "capabilities", "tools", "serverInfo", "name", "sandbox-broker", "version",
+			 SANDBOX_VERSION, "instructions", INSTRUCTIONS));
 }
 
 static void on_ping(struct server *server, json_t *request, const json_t *params)
@@ -153,7 +160,8 @@ static void on_cancelled(struct server *server, json_t *request, const json_t *p
 	(void)request;
 	for (size_t i = server->pending_count; i-- > 0;) {
 		struct pending *pending = &server->pending[i];
-		if (!json_equal(json_object_get(pending->request, "id"), json_object_get(params, "requestId")))
+		if (!json_equal(json_object_get(pending->request, "id"),
+				json_object_get(params, "requestId")))
 			continue;
 		json_auto_t *which = json_pack("{s:i}", "id", pending->call_id);
 		send_to_daemon(server, "cancel", which);
@@ -165,8 +173,11 @@ static const struct {
 	const char *name;
 	void (*take)(struct server *server, json_t *request, const json_t *params);
 } methods[] = {
-	{ "initialize", on_initialize }, { "ping", on_ping }, { "tools/list", on_list },
-	{ "tools/call", on_call },	 { "notifications/cancelled", on_cancelled },
+	{ "initialize", on_initialize },
+	{ "ping", on_ping },
+	{ "tools/list", on_list },
+	{ "tools/call", on_call },
+	{ "notifications/cancelled", on_cancelled },
 };
 
 static void take_request(struct server *server, struct span line)
@@ -182,28 +193,36 @@ static void take_request(struct server *server, struct span line)
 			return;
 		}
 	}
-	err_set(&err, ERR_INVALID, name ? "there is no such method" : "the line is no JSON-RPC request");
+	err_set(&err, ERR_INVALID,
+		name ? "there is no such method" : "the line is no JSON-RPC request");
 	err_hint(&err, "This server offers tools only, and takes one request a line.");
 	answer(server, name ? request : NULL, "error",
-	       json_from_err(name ? RPC_NO_SUCH_METHOD : request ? RPC_INVALID_REQUEST : RPC_PARSE_ERROR, &err));
+	       json_from_err(name    ? RPC_NO_SUCH_METHOD :
+			     request ? RPC_INVALID_REQUEST :
+				       RPC_PARSE_ERROR,
+			     &err));
 }
 
 static void take_notification(struct server *server, struct pending *pending, const char *method,
 			      const json_t *params)
 {
 	AUTO_BUF struct buf text = { 0 };
-	const char *words = json_string_value(json_object_get(params, text_equal(method, "output") ? "data" : "message"));
+	const char *words = json_string_value(
+		json_object_get(params, text_equal(method, "output") ? "data" : "message"));
 	if (words) {
 		size_t len = strlen(words);
-		buf_add_str(&text, len > PROGRESS_TEXT_BYTES ? words + len - PROGRESS_TEXT_BYTES : words);
+		buf_add_str(&text,
+			    len > PROGRESS_TEXT_BYTES ? words + len - PROGRESS_TEXT_BYTES : words);
 	} else {
-		buf_printf(&text, "copying the workspace: %lld files", json_integer_value(json_object_get(params, "files")));
+		buf_printf(&text, "copying the workspace: %lld files",
+			   json_integer_value(json_object_get(params, "files")));
 	}
 	if (words && text_equal(method, "notice") && pending->notices.len < NOTICES_MAX_BYTES)
 		buf_printf(&pending->notices, "%s\n", words);
-	send_message(server, json_pack("{s:s,s:{s:O,s:I,s:o}}", "method", "notifications/progress", "params",
-				       "progressToken", progress_token(pending->request), "progress",
-				       ++pending->progress, "message", json_text(buf_span(&text))));
+	send_message(server, json_pack("{s:s,s:{s:O,s:I,s:o}}", "method", "notifications/progress",
+				       "params", "progressToken", progress_token(pending->request),
+				       "progress", ++pending->progress, "message",
+				       json_text(buf_span(&text))));
 }
 
 static void take_from_daemon(struct server *server, const json_t *message)
@@ -226,7 +245,8 @@ static void take_from_daemon(struct server *server, const json_t *message)
 		fail(server, pending->request, pending->tool, &err);
 	else if (pending->tool)
 		answer(server, pending->request, "result",
-		       content_of_result(pending->tool, pending->params, result, buf_span(&pending->notices)));
+		       content_of_result(pending->tool, pending->params, result,
+					 buf_span(&pending->notices)));
 	else
 		answer(server, pending->request, "result",
 		       json_pack("{s:o}", "tools", catalog_list(json_object_get(result, "tools"))));

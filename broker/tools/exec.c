@@ -100,11 +100,13 @@ static void notify_output(struct exec *exec, int index, struct span bytes, bool 
 	struct buf *unsent = &exec->unsent[index];
 	bool is_text = exec->params.encoding == ENCODING_UTF8;
 	buf_add(unsent, bytes.data, bytes.len);
-	struct span whole = { unsent->data, is_text && !is_last ? utf8_whole_length(buf_span(unsent)) : unsent->len };
+	struct span whole = { unsent->data, is_text && !is_last ?
+						    utf8_whole_length(buf_span(unsent)) :
+						    unsent->len };
 	if (whole.len > 0)
 		exec->call->notify(exec->call, "output",
-				   json_pack("{s:s,s:o}", "stream", index ? "stderr" : "stdout", "data",
-					     (is_text ? json_text : json_base64)(whole)));
+				   json_pack("{s:s,s:o}", "stream", index ? "stderr" : "stdout",
+					     "data", (is_text ? json_text : json_base64)(whole)));
 	buf_consume(unsent, whole.len);
 }
 

@@ -75,8 +75,10 @@ static char *label_of(const struct strv *argv, const json_t *params)
 static int read_background(struct exec_request *request, const struct call *call, struct err *err)
 {
 	bool at_once = false, restarts = false;
-	uint64_t yield_ms = 0;
-	int yields = param_count(&yield_ms, call->params, "yieldMs", 0, UINT32_MAX, err);
+	uint64_t yield_ms = call->settings->tools.exec.background_ms;
+	int yields = text_equal(json_string_value(param_get(call->params, "yieldMs")), "default") ?
+			     1 :
+			     param_count(&yield_ms, call->params, "yieldMs", 0, UINT32_MAX, err);
 	if (yields < 0 || param_bool(&at_once, call->params, "background", err) < 0 ||
 	    param_bool(&restarts, call->params, "restart", err) < 0)
 		return -1;
@@ -88,13 +90,14 @@ static int read_background(struct exec_request *request, const struct call *call
 	if (policy_check(call, "process", err) < 0)
 		return restarts ? -1 : 0;
 	if (call->data_fd >= 0)
-		return param_wrong("attach", "left out for a command that may go to the background", err);
+		return param_wrong("attach", "left out for a command that may go to the background",
+				   err);
 	request->flags |= EXEC_YIELDS | (restarts ? EXEC_RESTARTS : 0);
 	request->yield_ms = at_once		    ? 0 :
 			    yield_ms < MIN_YIELD_MS ? MIN_YIELD_MS :
 			    yield_ms > MAX_YIELD_MS ? MAX_YIELD_MS :
 						      yield_ms;
-	request->keep_ms = call->settings->tools.cleanup_ms;
+	request->keep_ms = call->settings->tools.exec.cleanup_ms;
 	return 0;
 }
 
@@ -102,7 +105,8 @@ static int read_terminal(struct exec_request *request, const json_t *params, str
 {
 	bool pty = false;
 	uint64_t rows = DEFAULT_ROWS, columns = DEFAULT_COLUMNS;
-	if (param_bool(&pty, params, "pty", err) < 0 || param_count(&rows, params, "rows", 1, UINT16_MAX, err) < 0 ||
+	if (param_bool(&pty, params, "pty", err) < 0 ||
+	    param_count(&rows, params, "rows", 1, UINT16_MAX, err) < 0 ||
 	    param_count(&columns, params, "cols", 1, UINT16_MAX, err) < 0)
 		return -1;
 	request->flags |= pty ? EXEC_PTY : 0;
@@ -110,12 +114,13 @@ static int read_terminal(struct exec_request *request, const json_t *params, str
 	return 0;
 }
 
-static int read_input(struct exec_params *exec, struct exec_request *request, const struct call *call,
-		      struct err *err)
+static int read_input(struct exec_params *exec, struct exec_request *request,
+		      const struct call *call, struct err *err)
 {
 	bool follows = false;
-	int found = call->data_fd >= 0 ? param_bool(&follows, call->params, "stdin", err) :
-					 param_content(&exec->input, call->params, "stdin", exec->encoding, err);
+	int found = call->data_fd >= 0 ?
+			    param_bool(&follows, call->params, "stdin", err) :
+			    param_content(&exec->input, call->params, "stdin", exec->encoding, err);
 	if (found < 0)
 		return -1;
 	bool yields = request->flags & EXEC_YIELDS;
@@ -124,7 +129,8 @@ static int read_input(struct exec_params *exec, struct exec_request *request, co
 	else if (yields)
 		request->flags |= EXEC_INPUT_STAYS_OPEN;
 	if (yields && exec->input.len > RUN_INPUT_BYTES)
-		return err_set(err, ERR_LIMIT, "a background run takes at most 16 MiB of stdin at once");
+		return err_set(err, ERR_LIMIT,
+			       "a background run takes at most 16 MiB of stdin at once");
 	return 0;
 }
 
@@ -146,12 +152,14 @@ int exec_params_read(struct exec_params *exec, const struct call *call, struct e
 	AUTO_EXEC_REQUEST struct exec_request request = { 0 };
 	AUTO_FREE char *workdir = NULL;
 	if (read_argv(&request.argv, params, err) < 0 || read_env(&request.env, call, err) < 0 ||
-	    param_text(&workdir, params, "workdir", err) < 0 || param_encoding(&exec->encoding, params, err) < 0 ||
-	    param_bool(&exec->streams, params, "stream", err) < 0 || read_background(&request, call, err) < 0 ||
-	    read_terminal(&request, params, err) < 0 || read_input(exec, &request, call, err) < 0 ||
-	    read_timeouts(&request, call, err) < 0)
+	    param_text(&workdir, params, "workdir", err) < 0 ||
+	    param_encoding(&exec->encoding, params, err) < 0 ||
+	    param_bool(&exec->streams, params, "stream", err) < 0 ||
+	    read_background(&request, call, err) < 0 || read_terminal(&request, params, err) < 0 ||
+	    read_input(exec, &request, call, err) < 0 || read_timeouts(&request, call, err) < 0)
 		return -1;
-	AUTO_FREE char *label = request.flags & EXEC_YIELDS ? label_of(&request.argv, params) : NULL;
+	AUTO_FREE char *label =
+		request.flags & EXEC_YIELDS ? label_of(&request.argv, params) : NULL;
 	request.workdir = workdir;
 	request.label = label;
 	exec->flags = request.flags;

@@ -84,11 +84,13 @@ static void add_character(struct buf *out, char character, int modifiers)
 
 void keys_encode(struct buf *out, const char *name)
 {
-	/* In application mode the keypad sends ESC O and a letter, 64 above the key's own character. */
+	/* In application mode the keypad sends ESC O and a letter, 64 above the key's own
+	 * character. */
 	static const char keypad[] = "*+,-./0123456789";
 	int modifiers = 0;
 	const char *bare = strip_modifiers(&modifiers, name);
-	const struct key_row *row = find_row(modifiers == SHIFT && strcasecmp(bare, "tab") == 0 ? "btab" : bare);
+	const struct key_row *row =
+		find_row(modifiers == SHIFT && strcasecmp(bare, "tab") == 0 ? "btab" : bare);
 	if (row && row->final && modifiers)
 		buf_printf(out, "\033[%d;%d%c", row->number, modifiers + 1, row->final);
 	else if (row && row->plain[1])

@@ -60,8 +60,8 @@ static int add_hex(struct buf *out, const char *text, struct err *err)
 static int ask_keys(struct process_call *ask, const json_t *params, struct err *err)
 {
 	AUTO_STRV struct strv hex = { 0 }, keys = { 0 };
-	if (param_bytes(&ask->input, params, "literal", err) < 0 || param_list(&hex, params, "hex", err) < 0 ||
-	    param_list(&keys, params, "keys", err) < 0)
+	if (param_bytes(&ask->input, params, "literal", err) < 0 ||
+	    param_list(&hex, params, "hex", err) < 0 || param_list(&keys, params, "keys", err) < 0)
 		return -1;
 	for (size_t i = 0; i < hex.count; i++)
 		if (add_hex(&ask->input, hex.items[i], err) < 0)
@@ -93,8 +93,10 @@ static int ask_paste(struct process_call *ask, const json_t *params, struct err 
 static int ask_resize(struct process_call *ask, const json_t *params, struct err *err)
 {
 	uint64_t rows = 0, columns = 0;
-	if (param_required(param_count(&rows, params, "rows", 1, UINT16_MAX, err), "rows", err) < 0 ||
-	    param_required(param_count(&columns, params, "cols", 1, UINT16_MAX, err), "cols", err) < 0)
+	if (param_required(param_count(&rows, params, "rows", 1, UINT16_MAX, err), "rows", err) <
+		    0 ||
+	    param_required(param_count(&columns, params, "cols", 1, UINT16_MAX, err), "cols", err) <
+		    0)
 		return -1;
 	ask->request.window = (struct window){ (uint16_t)rows, (uint16_t)columns };
 	return 0;
@@ -109,7 +111,8 @@ static json_t *describe_with_tail(const struct run_info *info)
 {
 	json_t *run = run_result_describe(info);
 	json_object_set_new(run, "tail", json_text(info->output));
-	json_object_set_new(run, "truncated", json_boolean(info->offset + info->output.len > RUN_LOG_BYTES));
+	json_object_set_new(run, "truncated",
+			    json_boolean(info->offset + info->output.len > RUN_LOG_BYTES));
 	return run;
 }
 
@@ -147,8 +150,9 @@ static void show_poll(struct process_call *ask, struct wire *answer)
 	struct excerpt excerpt = { 0 };
 	excerpt_add(&excerpt, info.output);
 	call_set(ask->call, "output",
-		 ask->request.from == RUN_UNREAD ? excerpt_to_json(&left_out, &excerpt, ask->encoding) :
-						   encoded(ask, info.output));
+		 ask->request.from == RUN_UNREAD ?
+			 excerpt_to_json(&left_out, &excerpt, ask->encoding) :
+			 encoded(ask, info.output));
 	excerpt_clear(&excerpt);
 	left_out += info.offset > from ? info.offset - from : 0;
 	call_set(ask->call, "next", json_integer((json_int_t)(info.offset + info.output.len)));
@@ -182,7 +186,8 @@ static void show_log(struct process_call *ask, struct wire *answer)
 	size_t start = line_start(text, first);
 	struct span rest = { text.data + start, text.len - start };
 	json_object_update_new(ask->call->result, run_result_describe(&info));
-	call_set(ask->call, "output", encoded(ask, (struct span){ rest.data, line_start(rest, lines) }));
+	call_set(ask->call, "output",
+		 encoded(ask, (struct span){ rest.data, line_start(rest, lines) }));
 	call_set(ask->call, "totalLines", json_integer((json_int_t)total));
 	call_set(ask->call, "totalBytes", json_integer((json_int_t)(info.offset + text.len)));
 	call_set(ask->call, "truncated", json_boolean(info.offset > 0));
@@ -227,7 +232,8 @@ static int run(struct process_call *ask, const struct action *action, struct err
 	struct process_request *request = &ask->request;
 	if (param_encoding(&ask->encoding, params, err) < 0 ||
 	    (request->action != PROCESS_LIST &&
-	     param_required(param_string(&request->id, params, "sessionId", err), "sessionId", err) < 0) ||
+	     param_required(param_string(&request->id, params, "sessionId", err), "sessionId",
+			    err) < 0) ||
 	    (action->read_params && action->read_params(ask, params, err) < 0))
 		return -1;
 	if (ask->input.len > MIB)

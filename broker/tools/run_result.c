@@ -11,8 +11,8 @@ static const char *status_of(const struct exec_outcome *outcome, bool in_backgro
 		return "running";
 	if (outcome->ending == EXEC_CANCELLED && in_background)
 		return "killed";
-	bool failed = outcome->ending != EXEC_EXITED || outcome->signal || outcome->exit_code == 126 ||
-		      outcome->exit_code == 127;
+	bool failed = outcome->ending != EXEC_EXITED || outcome->signal ||
+		      outcome->exit_code == 126 || outcome->exit_code == 127;
 	return failed ? "failed" : "completed";
 }
 
@@ -20,27 +20,31 @@ static json_t *signal_name(int number)
 {
 	if (!number)
 		return json_null();
-	return sigabbrev_np(number) ? json_sprintf("SIG%s", sigabbrev_np(number)) : json_sprintf("SIG%d", number);
+	return sigabbrev_np(number) ? json_sprintf("SIG%s", sigabbrev_np(number)) :
+				      json_sprintf("SIG%d", number);
 }
 
 void run_result_set_outcome(json_t *object, const struct exec_outcome *outcome, bool in_background)
 {
 	static const char *const reasons[] = {
-		[EXEC_EXITED] = "exit",	    [EXEC_TIMED_OUT] = "overall-timeout",
+		[EXEC_EXITED] = "exit",	      [EXEC_TIMED_OUT] = "overall-timeout",
 		[EXEC_CANCELLED] = "aborted", [EXEC_WENT_SILENT] = "no-output-timeout",
-		[EXEC_LOST] = "lost",	    [EXEC_RUNNING] = NULL,
+		[EXEC_LOST] = "lost",	      [EXEC_RUNNING] = NULL,
 	};
 	enum exec_ending ending = outcome->ending;
 	bool has_code = !outcome->signal && ending != EXEC_RUNNING && ending != EXEC_LOST;
 	json_object_update_new(
 		object,
-		json_pack("{s:s,s:o,s:o,s:o,s:s?,s:b,s:b,s:b}", "status", status_of(outcome, in_background),
-			  "exitCode", has_code ? json_integer(outcome->exit_code) : json_null(), "signal",
+		json_pack("{s:s,s:o,s:o,s:o,s:s?,s:b,s:b,s:b}", "status",
+			  status_of(outcome, in_background), "exitCode",
+			  has_code ? json_integer(outcome->exit_code) : json_null(), "signal",
 			  signal_name(outcome->signal), "signalNumber",
-			  outcome->signal ? json_integer(outcome->signal) : json_null(), "exitReason",
-			  ending == EXEC_EXITED && outcome->signal ? "signal" : reasons[ending], "timedOut",
-			  ending == EXEC_TIMED_OUT || ending == EXEC_WENT_SILENT, "noOutputTimedOut",
-			  ending == EXEC_WENT_SILENT, "cancelled", ending == EXEC_CANCELLED));
+			  outcome->signal ? json_integer(outcome->signal) : json_null(),
+			  "exitReason",
+			  ending == EXEC_EXITED && outcome->signal ? "signal" : reasons[ending],
+			  "timedOut", ending == EXEC_TIMED_OUT || ending == EXEC_WENT_SILENT,
+			  "noOutputTimedOut", ending == EXEC_WENT_SILENT, "cancelled",
+			  ending == EXEC_CANCELLED));
 }
 
 static json_int_t between(uint64_t from_ms, uint64_t to_ms)
@@ -53,13 +57,14 @@ json_t *run_result_describe(const struct run_info *info)
 	bool running = info->outcome.ending == EXEC_RUNNING;
 	json_int_t idle_ms = between(info->output_ms, info->until_ms);
 	json_t *object = json_pack(
-		"{s:o,s:o,s:o,s:I,s:o,s:I,s:I,s:I,s:b,s:b,s:b,s:b}", "sessionId", json_text_or_null(info->id),
-		"command", json_text_or_null(info->label), "cwd", json_text_or_null(info->cwd), "startedAt",
-		(json_int_t)info->started_ms, "endedAt", running ? json_null() : json_integer((json_int_t)info->until_ms),
-		"runtimeMs", between(info->started_ms, info->until_ms), "lastOutputAt", (json_int_t)info->output_ms,
-		"idleMs", idle_ms, "stdinWritable", info->takes_input, "waitingForInput",
-		info->takes_input && idle_ms >= WAITING_AFTER_MS, "pty", info->flags & EXEC_PTY, "restart",
-		info->flags & EXEC_RESTARTS);
+		"{s:o,s:o,s:o,s:I,s:o,s:I,s:I,s:I,s:b,s:b,s:b,s:b}", "sessionId",
+		json_text_or_null(info->id), "command", json_text_or_null(info->label), "cwd",
+		json_text_or_null(info->cwd), "startedAt", (json_int_t)info->started_ms, "endedAt",
+		running ? json_null() : json_integer((json_int_t)info->until_ms), "runtimeMs",
+		between(info->started_ms, info->until_ms), "lastOutputAt",
+		(json_int_t)info->output_ms, "idleMs", idle_ms, "stdinWritable", info->takes_input,
+		"waitingForInput", info->takes_input && idle_ms >= WAITING_AFTER_MS, "pty",
+		info->flags & EXEC_PTY, "restart", info->flags & EXEC_RESTARTS);
 	run_result_set_outcome(object, &info->outcome, true);
 	return object;
 }

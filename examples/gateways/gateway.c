@@ -51,8 +51,10 @@ int main(int argc, char **argv)
 	}
 	FILE *daemon = connect_to(argv[1]);
 	/* The daemon finds the config, and resolves its secrets, in the caller's environment. */
-	json_t *env = json_pack("{s:s*,s:s*}", "HOME", getenv("HOME"), "SANDBOX_CONFIG", getenv("SANDBOX_CONFIG"));
-	json_decref(call(daemon, "hello", json_pack("{s:i,s:s,s:o}", "version", 1, "cwd", cwd, "env", env)));
+	json_t *env = json_pack("{s:s*,s:s*}", "HOME", getenv("HOME"), "SANDBOX_CONFIG",
+				getenv("SANDBOX_CONFIG"));
+	json_decref(call(daemon, "hello",
+			 json_pack("{s:i,s:s,s:o}", "version", 1, "cwd", cwd, "env", env)));
 
 	json_auto_t *result = call(daemon, "exec", json_pack("{s:s}", "command", argv[2]));
 	const json_t *code = json_object_get(result, "exitCode");

@@ -35,7 +35,9 @@ class Broker:
             if message.get("method") == "output":
                 print(message["params"]["data"], end="")
             elif "error" in message:
-                raise BrokerError(f"{message['error']['data']['kind']}: {message['error']['message']}")
+                raise BrokerError(
+                    f"{message['error']['data']['kind']}: {message['error']['message']}"
+                )
             elif "result" in message:
                 return message["result"]
         raise BrokerError("the broker has gone")

@@ -19,7 +19,8 @@ from harness import PATIENCE, Sleeper, is_alive, is_locked, pids_with_argument, 
 COMMANDS = [
     *("exec", "read", "write", "ls", "edit", "apply-patch", "process"),
     *("sync", "conflicts"),
-    *("list", "explain", "doctor", "recreate", "stop", "init", "serve", "shutdown", "help"),
+    *("list", "explain", "doctor", "recreate", "stop", "log"),
+    *("init", "serve", "mcp", "shutdown", "help"),
 ]
 HOSTILE = "a\x1b]0;title\x07\u009b\u202eb"
 HOSTILE_SHOWN = r"a\x1b]0;title\x07\xc2\x9b\xe2\x80\xaeb"

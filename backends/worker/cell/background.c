@@ -157,16 +157,18 @@ int background_adopt(char id[RUN_ID_SIZE], struct command *command,
 	random_token(token);
 	int64_t wall_offset_ms = clock_wall_ms() - clock_now_ms();
 	struct background *run = xmalloc(sizeof(*run));
-	*run = (struct background){ .record = { .label = xstrdup(request->label),
-						.cwd = xstrdup(command->cwd),
-						.outcome.ending = EXEC_RUNNING,
-						.flags = request->flags,
-						.started_ms = (uint64_t)clock_wall_ms() - request->yield_ms,
-						.output_ms = (uint64_t)(command->heard_ms + wall_offset_ms),
-						.keep_ms = request->keep_ms,
-						.log = *log,
-						.read_up_to = log->total },
-				    .wake_fd = -1 };
+	*run = (struct background){
+		.record = { .label = xstrdup(request->label),
+			    .cwd = xstrdup(command->cwd),
+			    .outcome.ending = EXEC_RUNNING,
+			    .flags = request->flags,
+			    .started_ms = (uint64_t)clock_wall_ms() - request->yield_ms,
+			    .output_ms = (uint64_t)(command->heard_ms + wall_offset_ms),
+			    .keep_ms = request->keep_ms,
+			    .log = *log,
+			    .read_up_to = log->total },
+		.wake_fd = -1
+	};
 	*log = (struct run_log){ 0 };
 	memcpy(run->record.id, token, RUN_ID_SIZE - 1);
 	if (request->flags & EXEC_RESTARTS)
@@ -192,7 +194,8 @@ static int restart(struct background *run, const struct place *place, struct err
 	exec_request_get(&request, &wire);
 	/* The input that it was first given is not kept. */
 	request.flags &= (uint8_t)~EXEC_INPUT_FOLLOWS;
-	if (wire_finish(&wire, "stored command", err) < 0 || command_start(&command, place, &request, err) < 0)
+	if (wire_finish(&wire, "stored command", err) < 0 ||
+	    command_start(&command, place, &request, err) < 0)
 		return -1;
 	run->record.started_ms = (uint64_t)clock_wall_ms();
 	if (start_pump(run, &command, err) == 0)
@@ -218,8 +221,13 @@ static void take_record(struct background *run, const struct place *place, struc
 	bool restarts = record->request.len > 0;
 	if (!background_runs(run) || (restarts && restart(run, place, &err) == 0))
 		return;
-	AUTO_FREE char *text = restarts ? xasprintf("the background run %s did not start again: %s", record->id, err.msg) :
-					  xasprintf("the background run %s was lost when its sandbox's cell was killed", record->id);
+	AUTO_FREE char *text =
+		restarts ?
+			xasprintf("the background run %s did not start again: %s", record->id,
+				  err.msg) :
+			xasprintf(
+				"the background run %s was lost when its sandbox's cell was killed",
+				record->id);
 	stream_send_notice(stream, text, &err);
 	record->outcome = (struct exec_outcome){ .ending = EXEC_LOST };
 	record->ended_ms = (uint64_t)clock_wall_ms();

@@ -37,7 +37,8 @@ static struct run_info tail_of(const struct background *run)
 /* While more may come, a character is not cut in two. */
 static struct run_info output_of(const struct background *run, uint64_t from)
 {
-	struct run_info info = run_record_info(&run->record, from == RUN_UNREAD ? run->record.read_up_to : from);
+	struct run_info info =
+		run_record_info(&run->record, from == RUN_UNREAD ? run->record.read_up_to : from);
 	if (background_runs(run))
 		info.output.len = utf8_whole_length(info.output);
 	return info;
@@ -50,7 +51,8 @@ static void wait_for(struct op *op, bool output_will_do, int64_t wait_ms)
 	       !(output_will_do && output_of(op->run, op->request->from).output.len > 0) &&
 	       !stream_cancelled(op->stream)) {
 		int64_t next_ms = clock_now_ms() + CANCEL_POLL_MS;
-		cond_wait_until(&table->changed, &table->lock, next_ms < deadline_ms ? next_ms : deadline_ms);
+		cond_wait_until(&table->changed, &table->lock,
+				next_ms < deadline_ms ? next_ms : deadline_ms);
 		op->run = find(op->request->id);
 	}
 }
@@ -137,7 +139,8 @@ static void put_output(struct buf *answer, uint64_t *incident_mark, struct op *o
 	struct run_info info = output_of(run, op->request->from);
 	struct err ignored;
 	put_info(answer, run, info);
-	wire_put_u64(answer, op->request->from == RUN_UNREAD ? run->record.read_up_to : op->request->from);
+	wire_put_u64(answer,
+		     op->request->from == RUN_UNREAD ? run->record.read_up_to : op->request->from);
 	if (op->request->from != RUN_UNREAD || stream_ended(op->stream))
 		return;
 	run->record.read_up_to = info.offset + info.output.len;
@@ -147,8 +150,8 @@ static void put_output(struct buf *answer, uint64_t *incident_mark, struct op *o
 	run->incident_mark = incidents_mark(incidents);
 }
 
-static int act(struct buf *answer, uint64_t *incident_mark, struct op *op, struct incidents *incidents,
-	       struct err *err)
+static int act(struct buf *answer, uint64_t *incident_mark, struct op *op,
+	       struct incidents *incidents, struct err *err)
 {
 	enum process_action action = op->request->action;
 	struct background *run;

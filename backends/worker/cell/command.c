@@ -29,13 +29,15 @@ int command_start(struct command *command, const struct place *place,
 
 	int64_t now_ms = clock_now_ms();
 	*command = (struct command){
-		.timeout_at_ms = request->timeout_ms ? now_ms + (int64_t)request->timeout_ms : NO_DEADLINE,
+		.timeout_at_ms =
+			request->timeout_ms ? now_ms + (int64_t)request->timeout_ms : NO_DEADLINE,
 		.silence_ms = (int64_t)request->silence_ms,
 		.heard_ms = now_ms,
 	};
 	enum run_input input = request->flags & EXEC_PTY ? RUN_TERMINAL :
-			       request->flags & (EXEC_INPUT_FOLLOWS | EXEC_INPUT_STAYS_OPEN) ? RUN_PIPE :
-											       RUN_NO_INPUT;
+			       request->flags & (EXEC_INPUT_FOLLOWS | EXEC_INPUT_STAYS_OPEN) ?
+							   RUN_PIPE :
+							   RUN_NO_INPUT;
 	struct run_plan plan = { &request->argv, &env, cwd, input, request->window };
 	if (run_start(&command->run, place->jail, &plan, err) < 0)
 		return -1;
@@ -93,7 +95,8 @@ static void note_exit(struct command *command)
 	command->outcome.exit_code = WIFEXITED(status) ? (uint8_t)WEXITSTATUS(status) : 0;
 	command->outcome.signal = WIFSIGNALED(status) ? (uint8_t)WTERMSIG(status) : 0;
 	command->exited = true;
-	command->late_output_until_ms = clock_now_ms() + (command->run.others_remain ? LATE_OUTPUT_MS : 0);
+	command->late_output_until_ms =
+		clock_now_ms() + (command->run.others_remain ? LATE_OUTPUT_MS : 0);
 }
 
 /* Ends a command that is out of time, and returns when to look again. */
@@ -102,7 +105,9 @@ static int64_t watch_time(struct command *command, bool is_heard)
 	int64_t now_ms = clock_now_ms();
 	if (command->exited)
 		return command->late_output_until_ms;
-	int64_t silent_at_ms = command->silence_ms && is_heard ? command->heard_ms + command->silence_ms : NO_DEADLINE;
+	int64_t silent_at_ms = command->silence_ms && is_heard ?
+				       command->heard_ms + command->silence_ms :
+				       NO_DEADLINE;
 	if (now_ms >= command->timeout_at_ms)
 		command_terminate(command, EXEC_TIMED_OUT);
 	else if (now_ms >= silent_at_ms)
@@ -146,8 +151,9 @@ void command_step(struct command *command, int wake_fd, int64_t deadline_ms)
 
 bool command_is_over(const struct command *command)
 {
-	return command->exited && (clock_now_ms() >= command->late_output_until_ms ||
-				   (command->run.output_fds[0] < 0 && command->run.output_fds[1] < 0));
+	return command->exited &&
+	       (clock_now_ms() >= command->late_output_until_ms ||
+		(command->run.output_fds[0] < 0 && command->run.output_fds[1] < 0));
 }
 
 bool command_failed(const struct command *command)

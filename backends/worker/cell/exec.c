@@ -57,7 +57,8 @@ static void follow(struct exec *exec, int64_t yield_at_ms)
 
 		struct message message;
 		struct err ignored;
-		while (command_input_waiting(command) == 0 && stream_try_receive(&message, exec->stream, &ignored) > 0)
+		while (command_input_waiting(command) == 0 &&
+		       stream_try_receive(&message, exec->stream, &ignored) > 0)
 			take_message(exec, &message);
 		stream_flush(exec->stream);
 		command_step(command, wake_fd, may_yield ? yield_at_ms : NO_DEADLINE);
@@ -75,14 +76,17 @@ static void explain_jail_once(const struct place *place, struct stream *stream)
 	struct err seen_later;
 	if (fd < 0)
 		return;
-	stream_send_notice(stream,
-			   jail->spec.network == JAIL_NETWORK_NONE ?
-				   "in this sandbox the network is off and the account's home is hidden. If the "
-				   "command needs them, see --network (isolation.network) and --bind "
-				   "(isolation.binds). This is said only once." :
-				   "in this sandbox the account's home is hidden. If the command needs a part of "
-				   "it, see --bind (isolation.binds). This is said only once.",
-			   &seen_later);
+	stream_send_notice(
+		stream,
+		jail->spec.network == JAIL_NETWORK_NONE ?
+			"in this sandbox the network is off and the account's home is hidden. If "
+			"the "
+			"command needs them, see --network (isolation.network) and --bind "
+			"(isolation.binds). This is said only once." :
+			"in this sandbox the account's home is hidden. If the command needs a part "
+			"of "
+			"it, see --bind (isolation.binds). This is said only once.",
+		&seen_later);
 }
 
 /* Returns true with the new run's id. If it cannot go to the background, it goes on as it was. */

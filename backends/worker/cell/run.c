@@ -41,7 +41,8 @@ static int make_terminal(struct run *run, int theirs[KEEPER_FD_COUNT], struct wi
 	const struct launched *launched = &run->jail->launched;
 	int flags = O_RDWR | O_NOCTTY | O_CLOEXEC, unlocked = 0;
 	int fd = launched->level == LEVEL_BUBBLEWRAP ?
-			 confine_open(launched->jail_root_fd, "dev/pts/ptmx", flags | O_NONBLOCK, 0) :
+			 confine_open(launched->jail_root_fd, "dev/pts/ptmx", flags | O_NONBLOCK,
+				      0) :
 			 open("/dev/ptmx", flags | O_NONBLOCK);
 	run->output_fds[0] = fd;
 	run->is_terminal = true;
@@ -59,7 +60,8 @@ static int make_terminal(struct run *run, int theirs[KEEPER_FD_COUNT], struct wi
 	return run->stdin_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 }
 
-static int make_descriptors(struct run *run, int theirs[KEEPER_FD_COUNT], const struct run_plan *plan)
+static int make_descriptors(struct run *run, int theirs[KEEPER_FD_COUNT],
+			    const struct run_plan *plan)
 {
 	int pair[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
@@ -109,7 +111,8 @@ int run_start(struct run *run, struct jail *jail, const struct run_plan *plan, s
 void run_end_input(struct run *run)
 {
 	/* A terminal cannot be half closed. The first Ctrl-D may only end an unfinished line. */
-	if (run->is_terminal && run->stdin_fd >= 0 && write(run->stdin_fd, "\4\4", 2) < 0 && errno == EAGAIN)
+	if (run->is_terminal && run->stdin_fd >= 0 && write(run->stdin_fd, "\4\4", 2) < 0 &&
+	    errno == EAGAIN)
 		return;
 	fd_drop(&run->stdin_fd);
 }
@@ -117,7 +120,8 @@ void run_end_input(struct run *run)
 void run_resize(struct run *run, struct window window)
 {
 	if (run->is_terminal)
-		ioctl(run->output_fds[0], TIOCSWINSZ, &(struct winsize){ .ws_row = window.rows, .ws_col = window.columns });
+		ioctl(run->output_fds[0], TIOCSWINSZ,
+		      &(struct winsize){ .ws_row = window.rows, .ws_col = window.columns });
 }
 
 void run_terminate(struct run *run)
@@ -154,7 +158,8 @@ static void *drain_until_all_ended(void *argument)
 			break;
 		char dropped[16 * KIB];
 		for (int i = 0; i < RUN_OUTPUTS; i++)
-			if (watched[i].revents && fd_read(watched[i].fd, dropped, sizeof(dropped)) <= 0)
+			if (watched[i].revents &&
+			    fd_read(watched[i].fd, dropped, sizeof(dropped)) <= 0)
 				fd_drop(&run->output_fds[i]);
 	}
 	close_all(run);

@@ -42,7 +42,8 @@ struct run_info run_record_info(const struct run_record *record, uint64_t from)
 				 .flags = record->flags,
 				 .started_ms = record->started_ms,
 				 .output_ms = record->output_ms,
-				 .until_ms = running ? (uint64_t)clock_wall_ms() : record->ended_ms };
+				 .until_ms =
+					 running ? (uint64_t)clock_wall_ms() : record->ended_ms };
 	info.output = run_log_since(&info.offset, &record->log, from);
 	return info;
 }

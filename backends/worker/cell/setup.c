@@ -91,7 +91,9 @@ int setup_run(const struct place *place, struct stream *stream, struct err *err)
 	struct run run;
 	uint64_t mark = incidents_mark(place->jail->incidents);
 	AUTO_FREE char *cwd = place_command_folder(place, "", err);
-	if (!cwd || run_start(&run, place->jail, &(struct run_plan){ .argv = &argv, .env = &env, .cwd = cwd }, err) < 0)
+	if (!cwd ||
+	    run_start(&run, place->jail,
+		      &(struct run_plan){ .argv = &argv, .env = &env, .cwd = cwd }, err) < 0)
 		return -1;
 	stream_send_notice(stream, "running the sandbox's setupCommand", err);
 	stream_flush(stream);
