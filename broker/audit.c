@@ -124,6 +124,8 @@ void audit_call(const struct call *call, int64_t duration_ms, const struct err *
 					 failure ? "error" : "ok", "errorKind",
 					 failure ? err_kind_name(failure->kind) : NULL,
 					 "durationMs", (json_int_t)duration_ms);
+	if (failure && *failure->config_key)
+		json_object_set_new(details, "configKey", json_text_or_null(failure->config_key));
 	copy_members(details, call->params,
 		     KEYS("command", "argv", "workdir", "path", "pathBase64", "from", "to",
 			  "action", "sessionId", "channel", "elevated"));

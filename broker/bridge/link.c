@@ -148,7 +148,8 @@ static bool suspend(struct link *link, int64_t give_up_ms, struct err *err)
 	LOCK_SCOPE(&link->lock);
 	if (link->state >= LINK_DOWN)
 		return false;
-	bool transient = err->kind == ERR_LINK || err->kind == ERR_UNREACHABLE;
+	bool transient = err->kind != ERR_AUTH && err->kind != ERR_HOST_KEY &&
+			 err->kind != ERR_PROTOCOL && err->kind != ERR_VERSION;
 	bool has_calls = channels_suspend(link, err);
 	if (has_calls && transient && clock_now_ms() < give_up_ms) {
 		link->state = LINK_OPENING;

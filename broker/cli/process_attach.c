@@ -1,5 +1,7 @@
 #include "broker/cli/process_attach.h"
 
+#include "base/clock.h"
+#include "base/fd.h"
 #include "base/spawn.h"
 #include "base/text.h"
 #include "broker/cli/input.h"
@@ -13,7 +15,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <unistd.h>
+#include <sys/wait.h>
 
 #define POLL_MS 30000
 #define DETACH_KEY '\035' /* Ctrl-] */
@@ -38,31 +40,29 @@ static void send_window(const struct invocation *invocation, const char *id)
 				&ignored));
 }
 
-/* In a process of its own, since each call blocks. The end of our input leaves the run's open. */
-static _Noreturn void send_input(const struct invocation *invocation, const char *id,
-				 bool has_terminal)
+/* Returns false if the person detaches. The end of our input leaves the run's open. */
+static bool send_input(const struct invocation *invocation, const char *id, bool has_terminal,
+		       int follower_fd)
 {
 	sigset_t resized;
 	sigemptyset(&resized);
 	sigaddset(&resized, SIGWINCH);
 	sigprocmask(SIG_BLOCK, &resized, NULL);
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	AUTO_FD int resized_fd = has_terminal ? signalfd(-1, &resized, 0) : -1;
 	struct pollfd watched[] = { { .fd = STDIN_FILENO, .events = POLLIN },
-				    { .fd = has_terminal ? signalfd(-1, &resized, 0) : -1,
-				      .events = POLLIN } };
+				    { .fd = resized_fd, .events = POLLIN },
+				    { .fd = follower_fd, .events = POLLIN } };
 	char block[64 * KIB];
 	struct err err;
-	while (poll(watched, ARRAY_LEN(watched), -1) > 0) {
-		if (watched[1].revents && read(watched[1].fd, block, sizeof(block)) > 0) {
+	while (!interrupt_signal() && poll(watched, ARRAY_LEN(watched), -1) > 0 &&
+	       !watched[2].revents) {
+		if (watched[1].revents && read(resized_fd, block, sizeof(block)) > 0) {
 			send_window(invocation, id);
 			continue;
 		}
 		ssize_t got = input_read(block, sizeof(block));
-		if (got > 0 && has_terminal && isatty(STDIN_FILENO) &&
-		    memchr(block, DETACH_KEY, (size_t)got)) {
-			kill(getppid(), SIGINT);
-			break;
-		}
+		if (got > 0 && has_terminal && memchr(block, DETACH_KEY, (size_t)got))
+			return false;
 		json_auto_t *result =
 			got <= 0 ? NULL :
 				   act(invocation, id, "write",
@@ -70,9 +70,9 @@ static _Noreturn void send_input(const struct invocation *invocation, const char
 						 json_base64((struct span){ block, (size_t)got })),
 				       &err);
 		if (!result)
-			break;
+			watched[0].fd = -1;
 	}
-	_exit(0);
+	return watched[2].revents;
 }
 
 static int print_output(const json_t *result, struct err *err)
@@ -90,20 +90,54 @@ static bool is_running(const json_t *result)
 	return text_equal(json_string_value(json_object_get(result, "status")), "running");
 }
 
-/* Takes the first answer, and returns the last. */
-static json_t *follow(const struct invocation *invocation, const char *id, json_t *result,
-		      struct err *err)
+/* Takes the first answer, and returns the exit status. */
+static int follow(const struct invocation *invocation, const char *id, json_t *first,
+		  struct err *err)
 {
+	json_auto_t *result = first;
 	while (result && print_output(result, err) == 0) {
-		if (!is_running(result) || interrupt_signal())
-			return result;
+		if (!is_running(result))
+			return run_status(result, err);
+		if (interrupt_signal())
+			return 0;
 		json_t *params = json_pack("{s:O,s:i}", "from", json_object_get(result, "next"),
 					   "timeout", POLL_MS);
 		json_decref(result);
 		result = act(invocation, id, "poll", params, err);
 	}
-	json_decref(result);
-	return NULL;
+	return -1;
+}
+
+/* Each call blocks, so output is followed by a process of its own while this one sends input. */
+static int follow_and_send(const struct invocation *invocation, const char *id, json_t *first,
+			   struct err *err)
+{
+	int ends[2];
+	bool has_terminal = json_is_true(json_object_get(first, "pty")) && isatty(STDIN_FILENO);
+	if (has_terminal) {
+		output_notice("Ctrl-] detaches");
+		send_window(invocation, id);
+		terminal_pass_keys();
+		terminal_pass_all();
+	}
+	pid_t follower = pipe(ends) < 0 ? -1 : fork();
+	if (follower == 0) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		int status = follow(invocation, id, first, err);
+		if (status < 0)
+			output_error(err);
+		_exit(status < 0 ? EXIT_FAILURE : status);
+	}
+	int status = follower < 0 ? err_sys(err, "cannot start a process") : 0;
+	if (follower > 0) {
+		close(ends[1]);
+		bool ended = send_input(invocation, id, has_terminal, ends[0]);
+		int waited = spawn_reap(follower, ended ? NO_DEADLINE : 0);
+		status = ended && WIFEXITED(waited) ? WEXITSTATUS(waited) : 0;
+	}
+	terminal_restore();
+	json_decref(first);
+	return status;
 }
 
 int process_attach(const struct invocation *invocation, const char *id, struct err *err)
@@ -111,21 +145,5 @@ int process_attach(const struct invocation *invocation, const char *id, struct e
 	json_t *first = act(invocation, id, "poll", json_pack("{s:i}", "from", 0), err);
 	bool takes_input =
 		json_is_true(json_object_get(first, "stdinWritable")) && input_is_readable();
-	bool has_terminal = takes_input && json_is_true(json_object_get(first, "pty"));
-	if (has_terminal && isatty(STDIN_FILENO)) {
-		output_notice("Ctrl-] detaches");
-		send_window(invocation, id);
-		terminal_pass_keys();
-		terminal_pass_all();
-	}
-	pid_t sender = takes_input ? fork() : -1;
-	if (sender == 0)
-		send_input(invocation, id, has_terminal);
-	json_auto_t *last = follow(invocation, id, first, err);
-	terminal_restore();
-	if (sender > 0)
-		spawn_reap(sender, 0);
-	if (!last)
-		return -1;
-	return is_running(last) ? 0 : run_status(last, err);
+	return (takes_input ? follow_and_send : follow)(invocation, id, first, err);
 }

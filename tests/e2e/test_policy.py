@@ -18,7 +18,9 @@ def use(broker, tools, own=None):
 
 
 def audit(broker):
-    return [json.loads(line) for line in (broker.state / "audit.log").read_text().splitlines()]
+    """The lines that are written before an elevated command runs, or in its place."""
+    entries = map(json.loads, (broker.state / "audit.log").read_text().splitlines())
+    return [entry for entry in entries if "allowed" in entry]
 
 
 def test_calls_and_explain_name_the_deciding_key(local_broker):

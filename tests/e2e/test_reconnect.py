@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import Sleeper, pids_with_argument, wait_for, wait_for_exit
+from harness import Sleeper, parent_of, pids_with_argument, wait_for, wait_for_exit
 
 SEEDS = range(int(os.environ.get("RECONNECT_SEEDS", "3")))
 LINES = 30000
@@ -96,32 +96,20 @@ def test_a_silent_link_is_noticed_and_replaced(relayed, relay):
     assert call.result()["stdout"] == "once\n"
 
 
-@pytest.mark.parametrize("role", ["sandbox-ssh", "link"])
-def test_a_killed_link_process_or_worker_costs_no_call(ssh_broker, role):
+@pytest.mark.parametrize("victim", ["transport", "worker"])
+def test_a_killed_link_process_or_worker_costs_no_call(ssh_broker, victim):
     api = ssh_broker.api()
     call = api.start("exec", command="mkfifo go; echo before; read x < go; echo after", stream=True)
     assert api.notification("output")["data"] == "before\n"
-    if role == "link":
-        victims = [p for p in pids_with_argument(str(ssh_broker.host_dir)) if role in argv_of(p)]
+    if victim == "worker":
+        pid = parent_of(cell_pid(ssh_broker))
     else:
-        victims = children_of(ssh_broker.daemon_pid())
-    assert len(victims) == 1
-    os.kill(victims[0], signal.SIGKILL)
+        daemon = ssh_broker.daemon_pid()
+        (pid,) = (p for p in pids_with_argument("sandbox-ssh") if parent_of(p) == daemon)
+    os.kill(pid, signal.SIGKILL)
+    wait_for_exit(pid)
     api.call("exec", command="echo > go")
     assert call.result()["stdout"] == "before\nafter\n"
-
-
-def argv_of(pid):
-    with open(f"/proc/{pid}/cmdline") as file:
-        return file.read().split("\0")
-
-
-def children_of(parent):
-    def is_child(pid):
-        with open(f"/proc/{pid}/stat") as file:
-            return int(file.read().rpartition(")")[2].split()[1]) == parent
-
-    return [pid for pid in pids_with_argument("sandbox-ssh") if is_child(pid)]
 
 
 def test_a_cell_killed_during_the_break_gives_an_unknown_outcome(relayed, relay):

@@ -45,7 +45,7 @@ call, so plain pathlib works there.
 from .api import Api, ApiError, Call
 from .broker import Broker, Result
 from .lab import REPO, Account, Lab, Unavailable
-from .processes import Sleeper, is_alive, pids_with_argument
+from .processes import Sleeper, is_alive, parent_of, pids_with_argument
 from .relay import Relay
 from .sshd import Sshd, SshdOptions, make_key
 from .waiting import PATIENCE, is_locked, read_until, wait_for, wait_for_exit
@@ -68,6 +68,7 @@ __all__ = [
     "is_alive",
     "is_locked",
     "make_key",
+    "parent_of",
     "pids_with_argument",
     "read_until",
     "wait_for",

@@ -105,9 +105,9 @@ class Mirror:
     def pause(self, then: str = "true", before: str = "true", **params: object) -> "Paused":
         """Start a command, and return once it waits between `before` and `then`."""
         self._pauses += 1
-        gate = self.root / f"tmp/gate{self._pauses}"
+        gate = self.root / f"home/gate{self._pauses}"
         os.mkfifo(gate)
-        command = f'{before}; cat "$TMPDIR/{gate.name}"; {then}'
+        command = f'{before}; cat "$HOME/{gate.name}"; {then}'
         return Paused(self.api.start("exec", command=command, **params), gate)
 
     def kept(self) -> set[bytes]:

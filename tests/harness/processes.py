@@ -30,6 +30,11 @@ def is_alive(pid: int) -> bool:
     return _status_fields(pid)[:1] not in ([], [b"Z"], [b"X"])
 
 
+def parent_of(pid: int) -> int | None:
+    fields = _status_fields(pid)
+    return int(fields[1]) if fields else None
+
+
 def pids_with_argument(text: str) -> list[int]:
     """The processes whose command line holds the text anywhere."""
     return [pid for pid in _all_pids() if text.encode() in _read(pid, "cmdline")]

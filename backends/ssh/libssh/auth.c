@@ -140,6 +140,10 @@ static int explain_refusal(const struct attempts *attempts, const struct login *
 		return err_hint(err, "Set ssh.identityFile, load a key into ssh-agent, or make one "
 				     "with ssh-keygen.");
 	}
+	/* Hanging up is also how a server refuses a client that has tried too many keys. */
+	if (attempts->outcome == SSH_AUTH_ERROR &&
+	    !strcasestr(ssh_get_error(attempts->session), "authenticat"))
+		return err_set(err, ERR_UNREACHABLE, "the connection broke during the login");
 	err_set(err, ERR_AUTH, "the host refused the login; tried %s", buf_str(&attempts->tried));
 	if (attempts->outcome == SSH_AUTH_PARTIAL)
 		return err_hint(err, "The host wants more than a key; use an account that needs "
