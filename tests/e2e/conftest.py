@@ -1,5 +1,6 @@
 """The fixtures of the end-to-end tests. The docstring of tests/harness is their guide."""
 
+import signal
 from contextlib import ExitStack, closing
 
 import pytest
@@ -16,6 +17,19 @@ def pytest_runtest_makereport(item, call):
     if call.excinfo and call.excinfo.errisinstance(Unavailable):
         report.outcome = "skipped"
         report.longrepr = (str(item.path), item.location[1], f"Skipped: {call.excinfo.value}")
+
+
+@pytest.fixture(autouse=True)
+def watchdog():
+    """A test that blocks where the harness has no timeout fails, and the run goes on."""
+
+    def expire(*_):
+        raise TimeoutError("the test has hung")
+
+    signal.signal(signal.SIGALRM, expire)
+    signal.alarm(150)
+    yield
+    signal.alarm(0)
 
 
 @pytest.fixture(scope="session")

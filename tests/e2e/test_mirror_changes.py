@@ -139,9 +139,9 @@ def test_changes_come_back_however_the_command_ends(mirror, ending):
 @pytest.mark.parametrize("fetch", ["read", "exec", "sync", "stop", "recreate"])
 def test_a_background_processes_changes_arrive_later(mirror, fetch):
     mirror.start({"f": ""})
-    os.mkfifo(mirror.root / "tmp/go")
-    mirror.exec('(cat "$TMPDIR/go"; echo late > draft; mv draft late) > /dev/null 2>&1 &')
-    (mirror.root / "tmp/go").write_text("")
+    os.mkfifo(mirror.root / "home/go")
+    mirror.exec('(cat "$HOME/go"; echo late > draft; mv draft late) > /dev/null 2>&1 &')
+    (mirror.root / "home/go").write_text("")
     wait_for((mirror.remote / "late").exists)
     rest = {"read": ["f"], "exec": ["--", "true"], "recreate": ["--all", "--force"]}
     mirror.broker.run(fetch, *rest.get(fetch, []))
@@ -156,9 +156,9 @@ def test_private_modes_survive_an_update(mirror):
 
 
 def test_a_pushed_change_is_newer_than_what_was_built_from_the_old(mirror):
-    mirror.start({"source": "1"}).exec('touch -d "1 second ago" "$TMPDIR/built"')
+    mirror.start({"source": "1"}).exec('touch -d "1 second ago" "$HOME/built"')
     mirror.broker.put({"source": "2"})
-    mirror.exec('test source -nt "$TMPDIR/built"')
+    mirror.exec('test source -nt "$HOME/built"')
 
 
 def test_read_only_folders_come_back_and_go_again(mirror):

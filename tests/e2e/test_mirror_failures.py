@@ -179,6 +179,11 @@ def relayed(make_broker, relay):
     return Mirror(make_broker(relay=relay)).start(files)
 
 
+def cut_for_good(mirror, relay, count):
+    """A call is resumed after a mere cut, but not if its cell has gone too."""
+    relay.cut_after(count, first=mirror.kill_cell)
+
+
 def assert_whole_then_completed(mirror):
     wanted = tree(mirror.remote)
     assert len(wanted["big"][1]) == 12 * MIB
@@ -192,7 +197,7 @@ def assert_whole_then_completed(mirror):
 
 
 def test_a_cut_sync_back_is_a_result_and_the_next_call_completes_it(relayed, relay):
-    relay.cut_after(2 * MIB)
+    cut_for_good(relayed, relay, 2 * MIB)
     result = relayed.api.call("exec", command=f"{BIG_CHANGE}; echo ran")
     assert (result["exitCode"], result["stdout"]) == (0, "ran\n")
     assert result["sync"]["error"]
@@ -201,7 +206,7 @@ def test_a_cut_sync_back_is_a_result_and_the_next_call_completes_it(relayed, rel
 
 
 def test_a_cut_sync_back_fails_the_command_line(relayed, relay):
-    relay.cut_after(2 * MIB)
+    cut_for_good(relayed, relay, 2 * MIB)
     assert "sync" in relayed.broker.run("exec", "-c", BIG_CHANGE, status=125).err
     assert_whole_then_completed(relayed)
 
@@ -219,7 +224,7 @@ def test_a_killed_daemons_sync_back_is_completed(relayed, relay):
 
 def test_a_cut_push_runs_no_command_and_leaves_no_half_file(relayed, relay):
     relayed.broker.put({"big": noise(8 * MIB)})
-    relay.cut_after(2 * MIB)
+    cut_for_good(relayed, relay, 2 * MIB)
     assert relayed.api.error("exec", command="echo > ran").kind == "link"
     assert (relayed.remote / "big").read_text() == "old\n"
     assert relayed.turn()["conflicts"] == []
@@ -229,7 +234,7 @@ def test_a_cut_push_runs_no_command_and_leaves_no_half_file(relayed, relay):
 
 @pytest.mark.parametrize("command", [["stop"], ["recreate", "--all", "--force"]])
 def test_stop_and_recreate_finish_the_sync_back_first(relayed, relay, command):
-    relay.cut_after(2 * MIB)
+    cut_for_good(relayed, relay, 2 * MIB)
     assert relayed.api.call("exec", command=BIG_CHANGE)["sync"]["error"]
     wanted = tree(relayed.remote)
     relayed.end_daemon()
@@ -240,7 +245,7 @@ def test_stop_and_recreate_finish_the_sync_back_first(relayed, relay, command):
 def test_recreate_keeps_a_sandbox_whose_work_cannot_come_back(relayed, relay):
     with relayed.side("remote") as top:
         (top / "work").write_bytes(noise(4 * MIB))
-    relay.cut_after(MIB)
+    cut_for_good(relayed, relay, MIB)
     relayed.broker.run("recreate", "--all", "--force", status=1)
     relayed.turn()
     assert (relayed.local / "work").read_bytes() == noise(4 * MIB)
@@ -264,8 +269,8 @@ def test_a_full_local_disk_is_reported_and_the_next_call_completes(mirror, small
     # Whichever disk is small, either the new version or the kept old one does not fit.
     old, new = (b"old", noise(6 * MIB)) if folder == "workspace" else (noise(6 * MIB), b"new")
     mirror.start({"f": old})
-    (mirror.root / "tmp/new").write_bytes(new)
-    result = mirror.api.call("exec", command='cp "$TMPDIR/new" f')
+    (mirror.root / "home/new").write_bytes(new)
+    result = mirror.api.call("exec", command='cp "$HOME/new" f')
     assert result["exitCode"] == 0
     assert "No space left" in result["sync"]["error"]
     assert tree(mirror.local) == {"f": ("file", old)}

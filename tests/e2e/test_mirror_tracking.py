@@ -60,14 +60,14 @@ def test_a_living_processes_mapping_is_found_by_a_full_scan(mirror, ending):
     script = """
 import mmap, os, time
 mapping = mmap.mmap(os.open("f", os.O_RDWR), 0)
-open(os.environ["TMPDIR"] + "/go").read()
+open(os.environ["HOME"] + "/go").read()
 mapping[0:1] = b"1"
 time.sleep(300)
 """
     mirror.start({"f": "000", "map.py": script})
-    os.mkfifo(mirror.root / "tmp/go")
+    os.mkfifo(mirror.root / "home/go")
     mirror.exec("python3 map.py > /dev/null 2>&1 &")
-    (mirror.root / "tmp/go").write_text("")
+    (mirror.root / "home/go").write_text("")
     wait_for(lambda: (mirror.remote / "f").read_text() == "100")
     mirror.broker.run(ending, *(["--all", "--force"] if ending == "recreate" else []))
     assert (mirror.local / "f").read_text() == "100"

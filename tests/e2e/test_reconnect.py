@@ -130,15 +130,15 @@ def test_a_cell_killed_during_the_break_gives_an_unknown_outcome(relayed, relay)
     assert api.call("read", path="runs")["content"] == "ran\n"
 
 
-def test_a_foreground_command_outlives_its_daemon_only_for_the_grace(ssh_broker):
+def test_retrying_and_the_grace_both_come_to_an_end(relayed, relay):
     sleeper = Sleeper()
-    ssh_broker.api().start("exec", command=sleeper.command)
+    call = relayed.api().start("exec", command=sleeper.command)
     sleeper.wait_started()
-    pid = ssh_broker.daemon_pid()
-    os.kill(pid, signal.SIGKILL)
-    wait_for_exit(pid)
+    relay.close()
+    error = call.api.answer(call.id, timeout=45)["error"]
+    assert error["data"]["kind"] == "link" and "unknown" in error["message"]
     assert sleeper.pids()
-    wait_for(lambda: not sleeper.pids(), "the grace to end", timeout=60)
+    sleeper.wait_gone()
 
 
 def test_200_execs_over_20_sandboxes(make_broker, make_sshd):

@@ -4,6 +4,7 @@ import queue
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 
@@ -18,6 +19,7 @@ class Relay:
         self.connections = 0
         self._bytes = {"up": 0, "down": 0}
         self._cut_at: int | None = None
+        self._before_cut: Callable[[], None] = lambda: None
         self._server_port = server_port
         self._sockets: list[socket.socket] = []
         self._lock = threading.RLock()
@@ -43,9 +45,13 @@ class Relay:
                     end.shutdown(socket.SHUT_RDWR)
             self._sockets.clear()
 
-    def cut_after(self, count: int) -> None:
-        """Cut once, in place of passing on more than this many further bytes, both ways summed."""
+    def cut_after(self, count: int, first: Callable[[], None] = lambda: None) -> None:
+        """Cut once, in place of passing on more than this many further bytes, both ways summed.
+
+        `first` is called just before.
+        """
         with self._lock:
+            self._before_cut = first
             self._cut_at = self.bytes_up + self.bytes_down + count
 
     def freeze(self) -> None:
@@ -119,4 +125,5 @@ class Relay:
             self._bytes[direction] += len(data)
         sink.sendall(data)
         if cutting:
+            self._before_cut()
             self.cut()
