@@ -156,6 +156,18 @@ enum message_type {
 	OP_READ_MEDIA,
 	/* As OP_COMMIT, but also into the private workspace of `ro`. */
 	OP_STAGE,
+	/*
+	 * > str path, str name to take if that is a folder, then a copy (sync/copy.h, which has the
+	 * types 94 and 95). < MSG_DONE.
+	 */
+	OP_COPY_IN,
+	/* > str path. < a copy, then MSG_DONE. */
+	OP_COPY_OUT,
+	/*
+	 * > u32 port on the jail's loopback. < MSG_READY, then the connection (base/tunnel.h), then
+	 * MSG_DONE. Port 0 only asks whether the jail allows it: < MSG_DONE.
+	 */
+	OP_TUNNEL,
 };
 
 /* The first byte of a MSG_ASIDE from a cell. */

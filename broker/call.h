@@ -26,6 +26,7 @@ struct broker {
 struct call {
 	struct broker *broker;
 	const struct caller *caller;
+	struct ports *ports; /* its connection's */
 	const char *method;
 	const json_t *params;
 	json_t *result;		   /* an object, for the method to fill */

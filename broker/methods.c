@@ -8,6 +8,7 @@
 #include "broker/bridge/confinement.h"
 #include "broker/params.h"
 #include "broker/policy.h"
+#include "broker/ports.h"
 #include "broker/tools/tools.h"
 
 #define COMMON_PARAMS "agent session progress"
@@ -38,6 +39,8 @@ static const struct method {
 	{ "remove", tool_remove, "write", PATH_PARAMS "recursive force" },
 	{ "rename", tool_rename, "write", "from to" },
 	{ "stage_media", tool_stage_media, "read", "name content encoding source" },
+	{ "cp", tool_cp, "read", "from to" },
+	{ "ports", ports_method, "exec", "action port localPort" },
 	{ "conflicts", admin_conflicts, NULL, "show drop attach" },
 	{ "list", admin_list, NULL, "" },
 	{ "explain", admin_explain, NULL, PATH_PARAMS "tool channel sender" },

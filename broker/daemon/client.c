@@ -6,6 +6,7 @@
 #include "broker/daemon/hello.h"
 #include "broker/methods.h"
 #include "broker/params.h"
+#include "broker/ports.h"
 #include "broker/rpc_inbox.h"
 
 #include <poll.h>
@@ -19,6 +20,7 @@ struct client {
 	int fd;
 	struct inbox inbox;
 	struct greeting greeting;
+	struct ports *ports;
 	pthread_mutex_t write_lock, lock;
 	pthread_cond_t changed;
 	LIST_HEAD(, job) jobs;
@@ -72,6 +74,13 @@ static void notify(struct call *call, const char *method, json_t *params)
 					    "params", params));
 }
 
+static void notify_of_port(void *client, json_t *params)
+{
+	json_object_set_new(params, "id", json_null());
+	send_message(client, json_pack("{s:s,s:s,s:o}", "jsonrpc", "2.0", "method", "notice",
+				       "params", params));
+}
+
 static void remove_job(struct job *job)
 {
 	struct client *client = job->client;
@@ -118,6 +127,7 @@ static int prepare_call(struct call *call, struct client *client, struct err *er
 	call->notify = notify;
 	call->wants_progress = progress;
 	call->broker = daemon_broker(client->daemon);
+	call->ports = client->ports;
 	call->caller = &client->greeting.caller;
 	call->agent = client->greeting.agent;
 	call->session = client->greeting.session;
@@ -320,8 +330,11 @@ static void *run_client(void *argument)
 {
 	struct client *client = argument;
 	struct daemon *daemon = client->daemon;
+	client->ports = ports_new(notify_of_port, client);
 	read_requests(client);
 	finish_jobs(client);
+	shutdown(client->fd, SHUT_RDWR);
+	ports_free(client->ports);
 	close(client->fd);
 	inbox_clear(&client->inbox);
 	greeting_clear(&client->greeting);

@@ -18,3 +18,4 @@ int tool_mkdir(struct call *call, struct err *err);
 int tool_remove(struct call *call, struct err *err);
 int tool_rename(struct call *call, struct err *err);
 int tool_stage_media(struct call *call, struct err *err);
+int tool_cp(struct call *call, struct err *err);

@@ -3,6 +3,7 @@
 #include "backends/worker/cell/background.h"
 #include "backends/worker/cell/exec.h"
 #include "backends/worker/cell/mirror.h"
+#include "backends/worker/cell/ports.h"
 #include "backends/worker/cell/setup.h"
 #include "backends/worker/files/files.h"
 #include "backends/worker/service.h"
@@ -42,10 +43,12 @@ static const struct {
 	int (*run)(const struct view *view, struct stream *stream, struct wire *request,
 		   struct err *err);
 } file_ops[] = {
-	{ OP_READ, files_read },     { OP_LIST, files_list },	{ OP_LOAD, files_load },
-	{ OP_COMMIT, files_commit }, { OP_STAGE, files_stage }, { OP_READ_MEDIA, files_read_media },
-	{ OP_STAT, files_stat },     { OP_MKDIR, files_mkdir }, { OP_REMOVE, files_remove },
-	{ OP_RENAME, files_rename },
+	{ OP_READ, files_read },       { OP_LIST, files_list },
+	{ OP_LOAD, files_load },       { OP_COMMIT, files_commit },
+	{ OP_STAGE, files_stage },     { OP_READ_MEDIA, files_read_media },
+	{ OP_STAT, files_stat },       { OP_MKDIR, files_mkdir },
+	{ OP_REMOVE, files_remove },   { OP_RENAME, files_rename },
+	{ OP_COPY_IN, files_copy_in }, { OP_COPY_OUT, files_copy_out },
 };
 
 void cell_hold(void)
@@ -78,6 +81,8 @@ static int dispatch(struct place *place, struct mirror_turn *turn, struct stream
 		return background_serve(place, stream, &request.wire, err);
 	if (request.type == OP_EXEC)
 		return exec_serve(place, stream, &request.wire, err);
+	if (request.type == OP_TUNNEL)
+		return ports_serve(place, stream, &request.wire, err);
 	for (size_t i = 0; i < ARRAY_LEN(file_ops); i++)
 		if (file_ops[i].op == request.type)
 			return file_ops[i].run(place->view, stream, &request.wire, err);

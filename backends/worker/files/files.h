@@ -33,3 +33,7 @@ int files_remove(const struct view *view, struct stream *stream, struct wire *re
 		 struct err *err);
 int files_rename(const struct view *view, struct stream *stream, struct wire *request,
 		 struct err *err);
+int files_copy_in(const struct view *view, struct stream *stream, struct wire *request,
+		  struct err *err);
+int files_copy_out(const struct view *view, struct stream *stream, struct wire *request,
+		   struct err *err);

@@ -96,14 +96,22 @@ static int set_up(struct init *init)
 	return status;
 }
 
-/* Returns false once the cell has gone. */
-static bool start_keeper(struct init *init)
+static void hand_out_socket(int answer_fd, int family)
 {
-	char ignored;
+	AUTO_FD int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	sock_send_fds(answer_fd, span_of("s"), &fd, fd >= 0);
+}
+
+/* Returns false once the cell has gone. */
+static bool take_order(struct init *init)
+{
+	char order;
 	int fds[SOCK_MAX_FDS];
 	size_t count;
-	if (sock_receive_fds(INIT_SOCKET_FD, &ignored, 1, fds, &count) <= 0)
+	if (sock_receive_fds(INIT_SOCKET_FD, &order, 1, fds, &count) <= 0)
 		return false;
+	if (count == 1 && (order == INIT_IPV4_SOCKET || order == INIT_IPV6_SOCKET))
+		hand_out_socket(fds[0], order == INIT_IPV4_SOCKET ? AF_INET : AF_INET6);
 	if (count == KEEPER_FD_COUNT) {
 		pid_t pid = fork();
 		if (pid == 0) {
@@ -187,7 +195,7 @@ int init_main(char **arguments)
 		poll(watched, ARRAY_LEN(watched), -1);
 		if (watched[1].revents)
 			collect(&init);
-	} while (!watched[0].revents || start_keeper(&init));
+	} while (!watched[0].revents || take_order(&init));
 	reaper_end_all(&init.reaper, STOP_GRACE_MS);
 	/* A leak checker could not work in the jail. */
 	_exit(0);

@@ -7,6 +7,8 @@
  *   strv read-write, strv hidden.
  * < u8 1, with an fd of the jail's "/" and, under `allowlist`, a listening socket; or u8 0 and err.
  * > one byte with a keeper's descriptors, any number of times.
+ * > INIT_IPV4_SOCKET or INIT_IPV6_SOCKET with a socket, on which comes back one byte with a
+ *   non-blocking TCP socket of the jail's network.
  */
 #pragma once
 
@@ -14,5 +16,7 @@
 
 #define INIT_SOCKET_FD 3
 #define INIT_PACKET_MAX (128 * KIB)
+
+enum { INIT_IPV4_SOCKET = '4', INIT_IPV6_SOCKET = '6' };
 
 int init_main(char **arguments);

@@ -1,0 +1,206 @@
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "sync/copy.h"
+#include "sync/entry.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+/* One entry on its way to the disk. Its strings outlast the messages that follow. */
+struct arrival {
+	struct copy *copy;
+	char *path, *shown;
+	const char *name;
+	int dir_fd;
+	struct stat present;		/* zeros if the name is free */
+	char temp[FILE_TEMP_NAME_SIZE]; /* "" unless that name is to be removed */
+};
+
+static void arrival_clear(struct arrival *arrival)
+{
+	if (*arrival->temp)
+		unlinkat(arrival->dir_fd, arrival->temp, 0);
+	fd_drop(&arrival->dir_fd);
+	free(arrival->path);
+	free(arrival->shown);
+}
+
+static int cannot_create(const struct arrival *arrival, struct err *err)
+{
+	return err_sys(err, "cannot create %.1024s", arrival->shown);
+}
+
+static int switch_in(struct arrival *arrival, struct err *err)
+{
+	if (renameat(arrival->dir_fd, arrival->temp, arrival->dir_fd, arrival->name) < 0)
+		return cannot_create(arrival, err);
+	*arrival->temp = '\0';
+	copy_count(arrival->copy, 1, 0);
+	return 0;
+}
+
+static int receive_content(struct arrival *arrival, int fd, struct err *err)
+{
+	for (struct message message; stream_receive(&message, arrival->copy->stream, err) == 0;) {
+		if (message.type == MSG_END)
+			return 0;
+		if (message.type != MSG_DATA)
+			return stream_unexpected(&message, err);
+		if (fd_write_all(fd, message.payload.data, message.payload.len) < 0)
+			return cannot_create(arrival, err);
+		copy_count(arrival->copy, 0, message.payload.len);
+	}
+	return -1;
+}
+
+/* Where the file system allows, the file has no name until it is whole. */
+static int make_file(struct arrival *arrival, const struct entry *entry, struct err *err)
+{
+	bool replaces = S_ISREG(arrival->present.st_mode);
+	mode_t mode = (replaces ? arrival->present.st_mode : entry->mode) & 0777;
+	AUTO_FD int fd = openat(arrival->dir_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+	if (fd < 0) {
+		file_temp_name(arrival->temp);
+		fd = confine_open(arrival->dir_fd, arrival->temp, O_CREAT | O_EXCL | O_WRONLY,
+				  mode);
+	}
+	if (fd < 0)
+		return cannot_create(arrival, err);
+	if (receive_content(arrival, fd, err) < 0)
+		return -1;
+	/* A crash can cost a new file only a second copy, but a replaced one its old content. */
+	if (replaces && (fchmod(fd, mode) < 0 || fsync(fd) < 0))
+		return cannot_create(arrival, err);
+	if (!*arrival->temp) {
+		AUTO_FREE char *by_fd = xasprintf("/proc/self/fd/%d", fd);
+		file_temp_name(arrival->temp);
+		if (linkat(AT_FDCWD, by_fd, arrival->dir_fd, arrival->temp, AT_SYMLINK_FOLLOW) < 0)
+			return cannot_create(arrival, err);
+	}
+	return close(fd_take(&fd)) < 0 ? cannot_create(arrival, err) : switch_in(arrival, err);
+}
+
+static int make_folder(struct arrival *arrival, const struct entry *entry, struct err *err)
+{
+	if (arrival->present.st_mode ||
+	    mkdirat(arrival->dir_fd, arrival->name, (entry->mode & 0777) | 0700) == 0)
+		return 0;
+	return cannot_create(arrival, err);
+}
+
+static int make_symlink(struct arrival *arrival, const struct entry *entry, struct err *err)
+{
+	file_temp_name(arrival->temp);
+	if (symlinkat(entry->target, arrival->dir_fd, arrival->temp) < 0)
+		return cannot_create(arrival, err);
+	return switch_in(arrival, err);
+}
+
+static int (*const makers[ENTRY_KIND_COUNT])(struct arrival *, const struct entry *,
+					     struct err *) = {
+	[ENTRY_FILE] = make_file,
+	[ENTRY_FOLDER] = make_folder,
+	[ENTRY_SYMLINK] = make_symlink,
+};
+
+static bool has_withheld_name(const char *path)
+{
+	AUTO_FREE char *names = xstrdup(path);
+	for (char *rest = names, *name; (name = strsep(&rest, "/"));)
+		if (entry_name_is_withheld(name))
+			return true;
+	return false;
+}
+
+/* A ".." after a name could undo another symlink, so it may only lead the target. */
+static bool link_stays_inside(const char *path, const char *target)
+{
+	size_t depth = 0;
+	for (const char *at = path; (at = strchr(at, '/')); at++)
+		depth++;
+	AUTO_FREE char *names = xstrdup(target);
+	for (char *rest = names, *name; (name = strsep(&rest, "/"));) {
+		if (text_equal(name, "..") && depth-- == 0)
+			return false;
+		if (*name && !text_equal(name, "..") && !text_equal(name, "."))
+			depth = 0;
+	}
+	return *target != '/' && !has_withheld_name(target);
+}
+
+static int look(struct arrival *arrival, int root_fd, bool is_folder, struct err *err)
+{
+	arrival->name = *arrival->path ? path_leaf(arrival->path) : ".";
+	AUTO_FREE char *parent = path_parent(arrival->path);
+	arrival->dir_fd = confine_open(root_fd, parent, O_PATH | O_DIRECTORY, 0);
+	if (arrival->dir_fd < 0)
+		return cannot_create(arrival, err);
+	if (fstatat(arrival->dir_fd, arrival->name, &arrival->present, AT_SYMLINK_NOFOLLOW) < 0)
+		return errno == ENOENT ? 0 : cannot_create(arrival, err);
+	mode_t mode = arrival->present.st_mode;
+	if (is_folder ? S_ISDIR(mode) : S_ISREG(mode) || S_ISLNK(mode))
+		return 0;
+	return err_set(err, ERR_EXISTS, "cannot create %.1024s: a %s is in the way", arrival->shown,
+		       S_ISDIR(mode) ? "folder" :
+		       S_ISLNK(mode) ? "symlink" :
+		       S_ISREG(mode) ? "file" :
+				       "special file");
+}
+
+static int take_entry(struct copy *copy, int root_fd, const char *top, struct wire *wire,
+		      struct err *err)
+{
+	struct entry entry;
+	entry_get(&entry, wire);
+	const char *path = wire->bad ? NULL : path_below(entry.path, COPY_TOP);
+	wire->bad = !path || has_withheld_name(path) || (!*path && entry.kind == ENTRY_SYMLINK);
+	if (wire_finish(wire, "entry of a copy", err) < 0 || !path ||
+	    (copy->admit && copy->admit(copy, path, err) < 0))
+		return -1;
+	if (!*path && copy->wants_folder && entry.kind != ENTRY_FOLDER) {
+		err_set(err, ERR_NOT_FOUND, "there is no folder %s", copy->name);
+		return err_hint(err, "Make it first, or leave out the slash to name a file.");
+	}
+	if (entry.kind == ENTRY_SYMLINK && copy->confines_links &&
+	    !link_stays_inside(path, entry.target)) {
+		if (copy->skipped)
+			copy->skipped(copy, path, "it is a symlink that may lead out of the copy");
+		return 0;
+	}
+	__attribute__((cleanup(arrival_clear))) struct arrival arrival = {
+		copy, path_join(top, path), path_join(copy->name, path), .dir_fd = -1
+	};
+	if (look(&arrival, root_fd, entry.kind == ENTRY_FOLDER, err) < 0)
+		return -1;
+	return makers[entry.kind](&arrival, &entry, err);
+}
+
+static int take_skipped(const struct copy *copy, struct wire *wire, struct err *err)
+{
+	const char *path = wire_str(wire), *reason = wire_str(wire);
+	if (wire_finish(wire, "report of a skipped file", err) < 0)
+		return -1;
+	if (copy->skipped)
+		copy->skipped(copy, path, reason);
+	return 0;
+}
+
+int copy_receive(struct copy *copy, int root_fd, const char *path, struct err *err)
+{
+	for (struct message message; stream_receive(&message, copy->stream, err) == 0;) {
+		if (message.type == MSG_END)
+			return 0;
+		int status = message.type == MSG_COPY_ENTRY ?
+				     take_entry(copy, root_fd, path, &message.wire, err) :
+			     message.type == MSG_COPY_SKIPPED ?
+				     take_skipped(copy, &message.wire, err) :
+				     stream_unexpected(&message, err);
+		if (status < 0)
+			break;
+	}
+	return -1;
+}
