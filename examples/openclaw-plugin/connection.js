@@ -126,11 +126,11 @@ class Connection {
 /**
  * Returns the function that makes API calls for a profile. Equal profiles share a connection.
  * @param {Profile} profile
+ * @returns {(method: string, params: Json, signal?: AbortSignal) => Promise<Json>}
  */
 export function connect(profile) {
   const key = digestOf(profile);
   const forget = () => connections.get(key)?.open || connections.delete(key);
-  /** @type {(method: string, params: Json, signal?: AbortSignal) => Promise<Json>} */
   return async (method, params, signal) => {
     signal?.throwIfAborted();
     let connection = connections.get(key);
