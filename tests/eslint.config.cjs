@@ -1,6 +1,14 @@
 const { configs } = require("@eslint/js");
 
-const globals = ["Buffer", "console", "process", "setTimeout", "clearTimeout", "structuredClone"];
+const globals = [
+  "AbortController",
+  "Buffer",
+  "console",
+  "process",
+  "setTimeout",
+  "clearTimeout",
+  "structuredClone",
+];
 
 module.exports = [
   configs.recommended,
