@@ -181,30 +181,37 @@ static int narrow_holds(struct pull *pull, struct err *err)
 	return 0;
 }
 
+static int switch_batch(struct pull *pull, struct err *err)
+{
+	struct delivery *delivery = &pull->delivery;
+	for (size_t i = 0; i < delivery->count; i++)
+		keep_replaced(pull, &delivery->arrivals[i]);
+	if (pull->visit->history && history_flush(pull->visit->history, err) < 0)
+		return -1;
+	for (size_t i = 0; i < delivery->count; i++)
+		decide(pull, &delivery->arrivals[i]);
+	return delivery_end_batch(delivery, err);
+}
+
 static int take_batch(struct pull *pull, struct err *err)
 {
 	struct visit *visit = pull->visit;
-	struct delivery *delivery = &pull->delivery;
-	if (delivery->count == 0)
+	if (pull->delivery.count == 0)
 		return 0;
-	delivery_flush(delivery);
+	delivery_flush(&pull->delivery);
 	AUTO_GATE struct gate *gate = workspace_lock(visit->call->broker, &pull->mirror->workspace);
 	bool new_rules = changes_rules(pull);
 	if (mirror_refresh(pull->mirror, visit->call, &visit->options, false, err) < 0 ||
 	    (new_rules && hold_ignored(pull->mirror, err) < 0))
 		return -1;
 
-	for (size_t i = 0; i < delivery->count; i++)
-		keep_replaced(pull, &delivery->arrivals[i]);
-	if (visit->history && history_flush(visit->history, err) < 0)
-		return -1;
-	for (size_t i = 0; i < delivery->count; i++)
-		decide(pull, &delivery->arrivals[i]);
-	if (delivery_end_batch(delivery, err) < 0 || (new_rules && narrow_holds(pull, err) < 0))
-		return -1;
-	struct err ignored;
-	index_save(&pull->mirror->index, &pull->mirror->replica, &ignored);
-	return 0;
+	/* Also after a failure, which would otherwise leave all that is ignored on hold. */
+	struct err later;
+	int status = switch_batch(pull, err);
+	if (new_rules && narrow_holds(pull, status < 0 ? &later : err) < 0)
+		status = -1;
+	index_save(&pull->mirror->index, &pull->mirror->replica, &later);
+	return status;
 }
 
 /* Returns 1 with another arrival at the end of the batch, and 0 when the report is over. */
