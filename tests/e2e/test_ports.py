@@ -5,6 +5,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from harness import PATIENCE, wait_for
 from harness.mirror import noise
 
