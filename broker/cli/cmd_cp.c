@@ -47,8 +47,8 @@ const struct command command_cp = {
 	.name = "cp",
 	.usage = "SOURCE DESTINATION",
 	.summary = "Copy a file or folder to or from the sandbox",
-	.details = "The sandbox's side is written as :PATH. If DESTINATION is a folder, the copy "
-		   "goes inside it; a SOURCE that ends in /. copies only its content. .git is "
+	.details = "The sandbox's side is written as :PATH. If DESTINATION is a folder, the copy\n"
+		   "goes inside it; a SOURCE that ends in /. copies only its content. .git is\n"
 		   "left out. If anything else is skipped, it is named and the status is 1.",
 	.examples = examples,
 	.min_operands = 2,

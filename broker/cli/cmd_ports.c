@@ -111,8 +111,8 @@ const struct command command_ports = {
 	.name = "ports",
 	.usage = "[LOCAL:]PORT...",
 	.summary = "Publish ports of the sandbox on this machine's loopback",
-	.details = "Prints the addresses and runs until it is interrupted. It works with the "
-		   "network off, except in a Landlock jail, which has no loopback of its own. "
+	.details = "Prints the addresses and runs until it is interrupted. It works with the\n"
+		   "network off, except in a Landlock jail, which has no loopback of its own.\n"
 		   "Every account on this machine can connect.",
 	.examples = examples,
 	.min_operands = 1,

@@ -149,7 +149,7 @@ static int copy_out(struct job *job, struct err *err)
 {
 	AUTO_FREE char *top = NULL;
 	AUTO_FD int dir_fd = open_destination(&top, job, err);
-	if (dir_fd < 0)
+	if (dir_fd < 0 || !top)
 		return -1;
 	if (entry_name_is_withheld(top)) {
 		err_set(err, ERR_DENIED, "%s is never copied from a sandbox", top);

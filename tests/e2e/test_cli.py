@@ -17,7 +17,7 @@ import pytest
 from harness import PATIENCE, Sleeper, is_alive, is_locked, pids_with_argument, read_until, wait_for
 
 COMMANDS = [
-    *("exec", "read", "write", "ls", "edit", "apply-patch", "process"),
+    *("exec", "read", "write", "ls", "edit", "apply-patch", "cp", "ports", "process"),
     *("sync", "conflicts"),
     *("list", "explain", "doctor", "recreate", "stop", "log"),
     *("init", "serve", "mcp", "shutdown", "help"),
