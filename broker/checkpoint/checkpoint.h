@@ -1,0 +1,42 @@
+/*
+ * Checkpoints: copies of a sandbox's workspace and its .git, kept on the gateway. These work on a
+ * recorded sandbox, on the host where it was made. They take no gate, replace the call's stream,
+ * and wake the cell. A root that is gone gives ERR_VANISHED.
+ */
+#pragma once
+
+#include "broker/call.h"
+#include "broker/registry.h"
+
+#define CHECKPOINT_ID_SIZE 13
+#define CHECKPOINT_KEEP_DAYS 30
+#define UNSAVED_MAX_NAMES 10
+
+/* Files and symlinks that were added, changed or deleted. */
+struct difference {
+	uint64_t count;
+	struct strv names; /* the first few, as the sandbox spells them */
+};
+
+/* What exists only in a sandbox. Starts zeroed. */
+struct unsaved {
+	char checkpoint[CHECKPOINT_ID_SIZE]; /* its newest, or "" */
+	/* Without a checkpoint, the second is the same as the first. */
+	struct difference since_seed, since_checkpoint;
+	/* Since the newest checkpoint, or without one since it was made. Its index is left aside.
+	 */
+	bool git_changed;
+	/* What no checkpoint holds; a folder counts once. Skipped: special, unreadable, inner .git.
+	 */
+	struct difference ignored, skipped;
+};
+
+void unsaved_clear(struct unsaved *unsaved);
+
+#define AUTO_UNSAVED __attribute__((cleanup(unsaved_clear)))
+
+int checkpoint_survey(struct unsaved *unsaved, struct call *call, const struct record *record,
+		      struct err *err);
+/* Durable when it returns. `message` may be NULL. */
+int checkpoint_save(char id[CHECKPOINT_ID_SIZE], struct call *call, const struct record *record,
+		    const char *message, struct err *err);
