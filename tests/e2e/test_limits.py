@@ -211,3 +211,10 @@ def test_an_idle_sandbox_sleeps_and_wakes_with_its_files(make_jailed):
     assert (asleep["state"], asleep["processes"], asleep["memoryBytes"]) == ("asleep", 0, 0)
     assert asleep["diskBytes"] > 0
     assert broker.sh("cat a $HOME/b").split() == ["one", "two"]
+
+
+def test_a_setup_command_is_told_of_the_limit_that_it_hit(make_jailed):
+    setup = FORK.format("sleep 60")
+    broker = make_jailed(isolation={"pidsLimit": 20, "setupCommand": setup})
+    assert "isolation.pidsLimit" in broker.run("exec", "true", status=125).err
+    assert "isolation.pidsLimit" in str(broker.api().error("exec", command="true").data)
