@@ -15,7 +15,7 @@ import pytest
 
 from harness import Sleeper, mounts
 from harness.lab import SYSTEM_PATH
-from harness.levels import BubblewrapStandIn, landlock_version
+from harness.levels import BubblewrapStandIn, installed_bubblewrap, landlock_version
 
 PROBE = Path(__file__).with_name("jail_probe.py").read_text()
 PYTHON = "/usr/bin/python3"
@@ -537,3 +537,9 @@ def test_real_tools_work(make_jailed, tool):
     if not shutil.which(tool, path=SYSTEM_PATH):
         pytest.skip(f"{tool} is not installed")
     assert make_jailed().sh(TOOLS[tool]) == "ok\n"
+
+
+def test_bubblewrap_is_found_whatever_the_path(local_broker):
+    installed_bubblewrap()
+    local_broker.env["PATH"] = "/nowhere"
+    assert local_broker.api().call("exec", command="true")["isolation"] == "bubblewrap"

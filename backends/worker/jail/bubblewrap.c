@@ -30,8 +30,8 @@ char *bubblewrap_find(void)
 {
 	static const char *const trusted[] = { "/usr", "/bin", "/sbin", "/nix/store",
 					       "/run/current-system" };
-	const char *search_path = getenv("PATH");
-	AUTO_FREE char *folders = xstrdup(search_path ? search_path : DEFAULT_PATH);
+	/* A short PATH must not cost the sandbox its jail. */
+	AUTO_FREE char *folders = xasprintf("%s:" DEFAULT_PATH, getenv("PATH") ?: "");
 	for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
 		AUTO_FREE char *normal = path_normalize(folder);
 		for (size_t i = 0; i < ARRAY_LEN(trusted); i++) {

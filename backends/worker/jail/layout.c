@@ -258,7 +258,7 @@ static void list_account_secrets(struct strv *hidden)
 	if (geteuid() == 0)
 		list_root_secrets(hidden);
 	/* Service accounts have homes such as /usr/sbin, without which nothing would run. */
-	if (!home || *home != '/' || text_ends_with(home, "bin"))
+	if (!home || *home != '/' || text_ends_with(home, "/bin") || text_ends_with(home, "/sbin"))
 		return;
 	strv_add(hidden, home);
 	for (size_t i = 0; i < ARRAY_LEN(secret_in_home); i++)
