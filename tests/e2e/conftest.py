@@ -1,11 +1,12 @@
 """The fixtures of the end-to-end tests. The docstring of tests/harness is their guide."""
 
 import signal
+import subprocess
 from contextlib import ExitStack, closing
 
 import pytest
 
-from harness import Broker, Lab, Relay, Sshd, SshdOptions, Unavailable
+from harness import Broker, Lab, Relay, Sshd, SshdOptions, Unavailable, wait_for
 from harness.levels import LEVELS, BubblewrapStandIn, installed_bubblewrap
 from harness.mirror import Mirror
 
@@ -148,3 +149,19 @@ def make_jailed(make_broker, level, request):
 @pytest.fixture(params=["local", "ssh"])
 def jailed(make_jailed, request):
     return make_jailed(request.param)
+
+
+@pytest.fixture
+def start_agent(cleanup):
+    def start(broker, key):
+        path = broker.dir / "agent.sock"
+        broker.adopt()
+        options = {"stdout": subprocess.DEVNULL, **broker.account.popen_args()}
+        agent = cleanup.enter_context(subprocess.Popen(["ssh-agent", "-D", "-a", path], **options))
+        cleanup.callback(agent.terminate)
+        wait_for(path.exists)
+        broker.env["SSH_AUTH_SOCK"] = str(path)
+        add = ["ssh-add", "-q", key]
+        wait_for(lambda: subprocess.run(add, env=broker.env, check=False).returncode == 0)
+
+    return start

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, make_key, wait_for, wait_for_exit
+from harness import PATIENCE, make_key, wait_for_exit
 
 MANGLINGS = {
     "clean": lambda text: text,
@@ -48,22 +48,6 @@ def identity_files(broker):
 def as_default(broker, source, name):
     (broker.home / ".ssh").mkdir(exist_ok=True)
     shutil.copy(source, broker.home / ".ssh" / name)
-
-
-@pytest.fixture
-def start_agent(cleanup):
-    def start(broker, key):
-        path = broker.dir / "agent.sock"
-        broker.adopt()
-        options = {"stdout": subprocess.DEVNULL, **broker.account.popen_args()}
-        agent = cleanup.enter_context(subprocess.Popen(["ssh-agent", "-D", "-a", path], **options))
-        cleanup.callback(agent.terminate)
-        wait_for(path.exists)
-        broker.env["SSH_AUTH_SOCK"] = str(path)
-        add = ["ssh-add", "-q", key]
-        wait_for(lambda: subprocess.run(add, env=broker.env, check=False).returncode == 0)
-
-    return start
 
 
 @pytest.fixture

@@ -144,3 +144,36 @@ def test_openssh_writes_nothing_without_strict_checking(make_broker):
     trust(broker, "")
     assert works(broker)
     assert (broker.dir / "known_hosts").read_text() == ""
+
+
+@both
+def test_hashed_known_hosts(make_broker, sshd, transport):
+    broker = make_broker(ssh={"transport": transport})
+    path = broker.dir / "known_hosts"
+
+    def trust_hashed(line):
+        trust(broker, line)
+        subprocess.run(["ssh-keygen", "-Hf", path], check=True, capture_output=True)
+        assert "127.0.0.1" not in path.read_text()
+
+    trust_hashed(f"[127.0.0.1]:{sshd.port} {public(sshd.client_key)}")
+    assert "changed" in refusal(broker).message
+    trust_hashed(sshd.known_hosts())
+    assert works(broker)
+
+
+@both
+def test_the_users_forwardings_and_master_stay_off(make_broker, make_sshd, start_agent, transport):
+    sshd = make_sshd(wrapper='echo "[$SSH_AUTH_SOCK]" > ~/agent; eval "$SSH_ORIGINAL_COMMAND"')
+    broker = make_broker(sshd=sshd, ssh={"transport": transport})
+    start_agent(broker, sshd.client_key)
+    master, local, remote = broker.dir / "master", broker.dir / "local", sshd.home() / "remote"
+    ssh_config(
+        broker,
+        f"ForwardAgent yes\nControlMaster auto\nControlPath {master}\n"
+        f"LocalForward {local} 127.0.0.1:{sshd.port}\n"
+        f"RemoteForward {remote} 127.0.0.1:{sshd.port}\n",
+    )
+    assert works(broker)
+    assert (sshd.home() / "agent").read_text() == "[]\n"
+    assert [path for path in (master, local, remote) if path.exists()] == []
