@@ -34,6 +34,7 @@ static json_t *credentials(const struct ssh_settings *ssh)
 	} parts[] = {
 		{ "identity", &ssh->identity_data, ssh->identity_file,
 		  "ssh-agent and the default keys" },
+		{ "passphrase", &ssh->passphrase, NULL, NULL },
 		{ "certificate", &ssh->certificate_data, ssh->certificate_file, NULL },
 		{ "knownHosts", &ssh->known_hosts_data, ssh->known_hosts_file,
 		  "~/.ssh/known_hosts" },
@@ -47,6 +48,18 @@ static json_t *credentials(const struct ssh_settings *ssh)
 							      "source", json_text_or_null(source)));
 	}
 	return list;
+}
+
+static void add_transport(json_t *sandbox, struct call *call)
+{
+	struct ssh_choice choice;
+	struct err problem;
+	if (ssh_choose_transport(&choice, call->settings, call->caller, &problem) < 0)
+		call_notice(call, "%s. %s", problem.msg, problem.hint);
+	else
+		json_object_set_new(sandbox, "transport",
+				    json_pack("{s:s,s:o}", "name", choice.transport, "reason",
+					      json_text_or_null(choice.reason)));
 }
 
 /* A sandbox that could not be used is still explained, with the reason. */
@@ -84,12 +97,8 @@ static int add_place(json_t *sandbox, struct call *call, struct err *err)
 		 in_place		   ? wanted.workspace :
 					     own_workspace);
 	set_text(sandbox, "drift", drifted ? problem.msg : NULL);
-	struct ssh_choice choice;
-	if (backend == &ssh_backend &&
-	    ssh_choose_transport(&choice, settings, call->caller, &problem) == 0)
-		json_object_set_new(sandbox, "transport",
-				    json_pack("{s:s,s:o}", "name", choice.transport, "reason",
-					      json_text_or_null(choice.reason)));
+	if (backend == &ssh_backend)
+		add_transport(sandbox, call);
 	json_object_set_new(sandbox, "credentials",
 			    backend->in_place ? json_array() : credentials(&settings->ssh));
 	return 0;

@@ -123,6 +123,17 @@ static json_t *describe_texts(const struct strv *texts, const char *cut_at)
 	return list;
 }
 
+static void note_idle_network_keys(struct call *call)
+{
+	const struct isolation_settings *isolation = &call->settings->isolation;
+	const char *key = settings_origin(call->settings, "isolation.allowHosts")->key;
+	bool is_listed = isolation->network == NETWORK_ALLOWLIST;
+	if (is_listed && isolation->allow_hosts.count == 0)
+		call_notice(call, "%s is empty, so the allowlist admits no host", key);
+	else if (!is_listed && isolation->allow_hosts.count > 0)
+		call_notice(call, "%s has no effect until isolation.network is allowlist", key);
+}
+
 int explain_jail(enum isolation_level *level, json_t *sandbox, struct call *call,
 		 const struct record *record, struct err *err)
 {
@@ -142,6 +153,7 @@ int explain_jail(enum isolation_level *level, json_t *sandbox, struct call *call
 	if (!call->settings->sandboxed)
 		return 0;
 
+	note_idle_network_keys(call);
 	/* Without a jail, nothing closes the network. */
 	bool is_open = finding.known && finding.level == LEVEL_NONE;
 	json_object_set_new(

@@ -36,6 +36,12 @@ static const struct fact sandbox_facts[] = {
 	{ 0 },
 };
 
+static const struct fact transport_facts[] = {
+	{ "Name", "name", NULL },
+	{ "Because", "reason", NULL },
+	{ 0 },
+};
+
 static const struct fact jail_facts[] = {
 	{ "Mode", "mode", NULL },
 	{ "Network", "network", NULL },
@@ -203,6 +209,11 @@ static void add_report(struct buf *out, const json_t *result, bool with_defaults
 	add_facts(out, result, session_facts);
 	output_add_heading(out, "Sandbox");
 	add_facts(out, sandbox, sandbox_facts);
+	const json_t *transport = json_object_get(sandbox, "transport");
+	if (transport) {
+		output_add_heading(out, "SSH transport");
+		add_facts(out, transport, transport_facts);
+	}
 	add_jail(out, json_object_get(sandbox, "jail"));
 	add_list(out, "Credentials", json_object_get(sandbox, "credentials"), credential_keys,
 		 ARRAY_LEN(credential_keys));

@@ -71,3 +71,20 @@ def test_an_agents_keys_and_what_is_left_to_the_gateway(local_broker):
     assert "tools.byProvider" in shown and "group:fss, which is no group" in shown
     assert "sandbox.tools.deny denies it" in local_broker.run("explain", "--tool", "Bash").out
     local_broker.run("explain", "--tool", "group:fs", status=1)
+
+
+def test_the_transport_and_every_credentials_source_are_shown(ssh_broker):
+    ssh_broker.configure(ssh={"command": "ssh", "passphrase": "$PHRASE"})
+    found = ssh_broker.json("explain")["sandbox"]
+    assert {"name": "passphrase", "source": "env:default:PHRASE"} in found["credentials"]
+    shown = ssh_broker.run("explain").out.partition("SSH transport:")[2]
+    assert "openssh" in shown and found["transport"]["reason"] in shown
+
+
+@pytest.mark.parametrize(
+    ("isolation", "told"),
+    [({"allowHosts": ["a.test"]}, "has no effect"), ({"network": "allowlist"}, "admits no host")],
+)
+def test_half_an_allowlist_is_pointed_out(local_broker, isolation, told):
+    local_broker.configure(isolation=isolation)
+    assert told in local_broker.run("explain").err
