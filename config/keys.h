@@ -42,6 +42,7 @@ enum key_flag {
 	KEY_REPEATED = 1 << 7,	/* a list of such values */
 	KEY_POSITIVE = 1 << 8,	/* zero is refused; negative numbers always are */
 	KEY_VARIABLES = 1 << 9, /* a map that becomes part of an environment */
+	KEY_VERBATIM = 1 << 10, /* its ${NAME} is the sandbox's to fill in, not the gateway's */
 };
 
 /* A table ends with a row without a name. */

@@ -41,11 +41,22 @@ static void expect(struct validator *v, const struct node *value, const char *wa
 		report(v, value->file, value->line, CHANGE_IT, "must be %s", wanted);
 }
 
+/* Two letters typed in the wrong order are one slip, though they take two edits. */
+static size_t slips_between(const char *a, const char *b)
+{
+	size_t i = 0;
+	while (a[i] && a[i] == b[i])
+		i++;
+	bool swapped = a[i] && b[i] && a[i] == b[i + 1] && a[i + 1] == b[i] &&
+		       text_equal(a + i + 2, b + i + 2);
+	return swapped ? 1 : text_distance(a, b);
+}
+
 static const char *nearest_name(size_t *distance, const struct key *table, const char *name)
 {
 	const char *nearest = table->name;
 	for (*distance = SIZE_MAX; table->name; table++) {
-		size_t here = text_distance(table->name, name);
+		size_t here = slips_between(table->name, name);
 		if (here < *distance) {
 			*distance = here;
 			nearest = table->name;
@@ -54,15 +65,24 @@ static const char *nearest_name(size_t *distance, const struct key *table, const
 	return nearest;
 }
 
+/* Among other programs' keys, only a near miss of ours is a mistake: "sandbx", say. */
+static size_t near_miss_distance(const char *ours, const char *written)
+{
+	size_t len = strlen(ours);
+	/* Another first letter more likely makes another word, as OpenClaw's `node` beside `mode`.
+	 */
+	if (*ours != *written)
+		return len < 5 ? 0 : 1;
+	return len < 3 ? 0 : len < 7 ? 1 : 2;
+}
+
 static void check_unknown(struct validator *v, const struct key *section,
 			  const struct member *member)
 {
 	size_t distance;
 	AUTO_FREE char *name = xmemdup(member->key, strcspn(member->key, "."));
 	const char *nearest = nearest_name(&distance, section->children, name);
-	/* Among other programs' keys, only a near miss of ours is a mistake: "sandbx", say. */
-	size_t len = strlen(nearest), slack = len < 5 ? 0 : len < 7 || *name != *nearest ? 1 : 2;
-	if ((section->flags & KEY_OPEN) && distance > slack)
+	if ((section->flags & KEY_OPEN) && distance > near_miss_distance(nearest, name))
 		return;
 	AUTO_FREE char *hint =
 		strchr(member->key, '.') ?

@@ -103,10 +103,27 @@ static const struct node *expand_text(struct substituter *s, const struct node *
 	return node;
 }
 
+/* In a command's environment, these read as if they were the sandbox's. */
+static void warn_of_gateway_paths(struct substituter *s, const struct node *value)
+{
+	static const char *const placeholders[] = { "${HOME}", "${PATH}" };
+	const char *text = value->text.data;
+	for (size_t i = 0; text && i < ARRAY_LEN(placeholders); i++) {
+		const char *found = strstr(text, placeholders[i]);
+		if (found && (found == text || found[-1] != '$') &&
+		    s->warnings->count < MAX_WARNINGS)
+			strv_addf(s->warnings,
+				  "%s:%u: %s takes %s from the gateway, not from the sandbox",
+				  value->file, value->line, buf_str(&s->key), placeholders[i]);
+	}
+}
+
 /* `key` is NULL where all text counts. `in_group` marks one value of a key that takes many. */
 static const struct node *expand(struct substituter *s, const struct key *key, bool in_group,
 				 const struct node *node)
 {
+	if (key && (key->flags & KEY_VERBATIM))
+		return node;
 	if (node->kind == NODE_STRING) {
 		AUTO_FREE char *ref =
 			key && key->type == KEY_SECRET ? variables_secret_shorthand(node) : NULL;
@@ -119,6 +136,8 @@ static const struct node *expand(struct substituter *s, const struct key *key, b
 		struct member member = node->members[i];
 		const struct key *inner = section ? key_find(key->children, member.key) : NULL;
 		size_t len = node_enter_key(&s->key, node, i);
+		if (key && (key->flags & KEY_VARIABLES))
+			warn_of_gateway_paths(s, member.value);
 		if (key == &root_key && text_equal(member.key, "env"))
 			member.value = s->env;
 		else if (inner || !section)

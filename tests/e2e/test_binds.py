@@ -157,7 +157,7 @@ def test_variables_reach_commands_and_a_call_overrides_them(jailed):
 
 
 def test_setup_runs_once_until_its_text_changes(jailed):
-    lines = ['word="$${WORD}"', 'echo "$word" >> "$HOME/runs"']
+    lines = ['word="${WORD}"', 'echo "$word" >> "${HOME}/runs"']
     jailed.configure(isolation={"env": {"WORD": "ran"}, "setupCommand": lines})
     assert jailed.sh('cat "$HOME/runs"') == "ran\n"
     jailed.run("stop")

@@ -176,3 +176,23 @@ def test_init_writes_a_starter_once(local_broker, name, target):
 )
 def test_yaml_as_people_paste_it_names_the_cause(local_broker, text, cause):
     assert cause in explain(local_broker, text, name="c.yaml", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("tools", "meant"),
+    [("denny: []", "deny"), ("dney: []", "deny"), ("exce: {}", "exec"), ("exec: {aks: 1}", "ask")],
+)
+def test_a_near_miss_of_a_short_key_is_an_error(local_broker, tools, meant):
+    assert f"one is '{meant}'" in explain(local_broker, f"{{tools: {{{tools}}}}}", status=1).err
+
+
+def test_other_programs_keys_are_no_near_misses(local_broker):
+    text = """{env: {VAR1: 'a'}, acp: {}, session: {store: 'x'},
+        tools: {web: {}, fs: {}, exec: {node: 'mac'}}}"""
+    assert "tools.exec.node" in explain(local_broker, text).out
+
+
+def test_explain_warns_of_the_gateways_paths_in_a_commands_environment(local_broker):
+    local_broker.configure(isolation={"env": {"PATH": "/sdk:${PATH}", "KEPT": "$${HOME}"}})
+    (notice,) = local_broker.json("explain")["notices"]
+    assert "isolation.env.PATH takes ${PATH} from the gateway" in notice
