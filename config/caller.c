@@ -11,6 +11,7 @@ void caller_clear(struct caller *caller)
 	free(caller->cwd);
 	free(caller->target);
 	free(caller->network);
+	strv_clear(&caller->allow_hosts);
 	strv_clear(&caller->binds);
 	/* Secret refs are read from here. */
 	for (size_t i = 0; i < caller->env.count; i++)
@@ -25,6 +26,7 @@ void caller_copy(struct caller *to, const struct caller *from)
 	to->cwd = xstrdup(from->cwd);
 	to->target = xstrdup(from->target);
 	to->network = xstrdup(from->network);
+	strv_extend(&to->allow_hosts, &from->allow_hosts);
 	strv_extend(&to->binds, &from->binds);
 	strv_extend(&to->env, &from->env);
 }

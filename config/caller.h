@@ -6,12 +6,13 @@
 
 /* Starts zeroed and owns its strings. */
 struct caller {
-	char *config_path; /* --config, or NULL to search */
-	char *cwd;	   /* absolute */
-	char *target;	   /* --target, or NULL */
-	char *network;	   /* --network, or NULL */
-	struct strv binds; /* each --bind */
-	struct strv env;   /* NAME=value */
+	char *config_path;	 /* --config, or NULL to search */
+	char *cwd;		 /* absolute */
+	char *target;		 /* --target, or NULL */
+	char *network;		 /* --network, or NULL */
+	struct strv allow_hosts; /* each --allow-host */
+	struct strv binds;	 /* each --bind */
+	struct strv env;	 /* NAME=value */
 };
 
 void caller_clear(struct caller *caller);

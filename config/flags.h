@@ -1,4 +1,4 @@
-/* The settings that a caller's --target, --network and --bind stand for. */
+/* The settings that a caller's --target, --network, --allow-host and --bind stand for. */
 #pragma once
 
 #include "config/caller.h"

@@ -65,7 +65,7 @@ struct docker_settings {
 enum origin_kind {
 	ORIGIN_DEFAULT, /* built in */
 	ORIGIN_FILE,
-	ORIGIN_FLAG, /* follows from --target, --network or --bind */
+	ORIGIN_FLAG, /* follows from a flag, such as --target */
 };
 
 /* What decided a setting. */

@@ -140,7 +140,8 @@ static int run(const struct invocation *invocation, struct err *err)
 	const char *target = invocation_value(invocation, "target");
 	if (target && (!*target || *target == '-' || target[strspn(target, TARGET_CHARS)]))
 		return invocation_misuse(invocation, err, "--target takes [USER@]HOST[:PORT]");
-	if (invocation_has(invocation, "network") || invocation_has(invocation, "bind"))
+	if (invocation_has(invocation, "network") || invocation_has(invocation, "allow-host") ||
+	    invocation_has(invocation, "bind"))
 		return invocation_misuse(invocation, err,
 					 "set isolation.* in the file once it is written");
 	AUTO_FREE char *path = choose_path(invocation);

@@ -112,16 +112,17 @@ static json_t *environment_as_json(void)
 	return env;
 }
 
-static void add_binds(json_t *params, const struct invocation *invocation)
+static void add_repeated(json_t *params, const char *key, const struct invocation *invocation,
+			 const char *option)
 {
-	AUTO_STRV struct strv binds = { 0 };
-	invocation_values(&binds, invocation, "bind");
-	if (binds.count == 0)
+	AUTO_STRV struct strv values = { 0 };
+	invocation_values(&values, invocation, option);
+	if (values.count == 0)
 		return;
 	json_t *list = json_array();
-	for (size_t i = 0; i < binds.count; i++)
-		json_array_append_new(list, json_bytes(span_of(binds.items[i])));
-	json_object_set_new(params, "binds", list);
+	for (size_t i = 0; i < values.count; i++)
+		json_array_append_new(list, json_bytes(span_of(values.items[i])));
+	json_object_set_new(params, key, list);
 }
 
 static int put_hello(struct buf *out, const struct invocation *invocation, struct err *err)
@@ -142,7 +143,8 @@ static int put_hello(struct buf *out, const struct invocation *invocation, struc
 		if (value)
 			json_object_set_new(params, passed_options[i], json_bytes(span_of(value)));
 	}
-	add_binds(params, invocation);
+	add_repeated(params, "allowHosts", invocation, "allow-host");
+	add_repeated(params, "binds", invocation, "bind");
 	connection_put_request(out, HELLO_ID, "hello", params);
 	return 0;
 }

@@ -128,3 +128,18 @@ def test_a_malformed_pattern_is_a_config_error(local_broker):
     result = local_broker.run("exec", "-c", "true", status=125)
     assert "allowHosts[1]" in result.err
     assert "without a scheme" in result.err
+
+
+def test_flags_name_the_allowed_hosts_without_a_config(local_broker, site, other_site):
+    flags = ("--allow-host", "example.test", "--allow-host", site.address)
+    assert "isolation.allowHosts" in local_broker.run(*flags, "ls", status=1).err
+    del local_broker.env["SANDBOX_CONFIG"]
+    assert local_broker.sh(fetch(site.url), *flags) == site.greeting
+    local_broker.run(*flags, "exec", "-c", fetch(other_site.url), status=1)
+    assert other_site.visits == 0
+    for mistake, told in [
+        (("--network", "allowlist"), "--allow-host HOST"),
+        (("--network", "open", *flags), "does not go with"),
+        (("--allow-host", "https://example.test/"), "cannot allow"),
+    ]:
+        assert told in local_broker.run(*mistake, "ls", status=1).err
