@@ -70,7 +70,8 @@ enum message_type {
 	 */
 	OP_INSPECT,
 	MSG_READY,
-	/* > u8 survey_topic, str base as for OP_CREATE. < MSG_DONE: as the topic says. */
+	/* > u8 survey_topic, str base as for OP_CREATE, jail_spec. < MSG_DONE: as the topic says.
+	 */
 	OP_SURVEY,
 
 	/* A stream to a cell starts with MSG_SETTINGS (struct cell_settings), then one request. */
@@ -180,6 +181,7 @@ enum survey_topic {
 	SURVEY_NOTHING,
 	SURVEY_ROOT,	/* makes the base; str its path, u64 free bytes, u64 free inodes */
 	SURVEY_JAIL,	/* struct jail_status */
+	SURVEY_BINDS,	/* nothing; fails if one of the binds would */
 	SURVEY_INOTIFY, /* u64 most instances, u64 most watches, u8 an instance is free */
 	SURVEY_LOGIND,	/* u8 it runs, u8 it kills this account's processes, u8 lingering */
 };

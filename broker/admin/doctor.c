@@ -213,5 +213,6 @@ int admin_doctor(struct call *call, struct err *err)
 		link_close(doctor.link);
 	link_unref(doctor.link);
 	strv_clear(&doctor.link_notices);
+	free(doctor.root);
 	return call_check_cancelled(call, err);
 }

@@ -16,7 +16,7 @@ struct doctor {
 	struct link *link;
 	struct err link_failure;
 	struct strv link_notices;
-	bool has_root;
+	char *root; /* on the host; NULL until its check has passed */
 	uint64_t free_bytes, free_files;
 };
 

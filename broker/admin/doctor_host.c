@@ -13,6 +13,17 @@
 #define INOTIFY_LOW_WATCHES 16384
 #define ROUND_TRIPS 3
 
+static void put_binds(struct buf *request, const struct doctor *doctor)
+{
+	const struct isolation_settings *isolation = &doctor->call->settings->isolation;
+	AUTO_JAIL_SPEC struct jail_spec spec = { 0 };
+	strv_extend(&spec.binds, &isolation->binds);
+	strv_extend(&spec.allowed_bind_roots, &isolation->allowed_bind_roots);
+	if (doctor->root)
+		strv_add(&spec.hidden, doctor->root);
+	jail_spec_put(request, &spec);
+}
+
 /* The answer lasts until the next question. */
 static int ask(struct message *answer, struct doctor *doctor, enum survey_topic topic,
 	       struct err *err)
@@ -22,6 +33,7 @@ static int ask(struct message *answer, struct doctor *doctor, enum survey_topic 
 	AUTO_BUF struct buf request = { 0 };
 	wire_put_u8(&request, (uint8_t)topic);
 	wire_put_str(&request, base);
+	put_binds(&request, doctor);
 	call_set_stream(call, link_open_steward(doctor->link));
 	if (stream_send(call->stream, OP_SURVEY, buf_span(&request), err) < 0)
 		return -1;
@@ -33,16 +45,18 @@ int doctor_root(struct buf *detail, struct doctor *doctor, struct err *err)
 	struct message answer;
 	if (ask(&answer, doctor, SURVEY_ROOT, err) < 0)
 		return -1;
-	buf_printf(detail, "%.4096s is safe and writable", wire_str(&answer.wire));
+	AUTO_FREE char *root = xasprintf("%.4096s", wire_str(&answer.wire));
+	buf_printf(detail, "%s is safe and writable", root);
 	doctor->free_bytes = wire_u64(&answer.wire);
 	doctor->free_files = wire_u64(&answer.wire);
-	doctor->has_root = wire_done(&answer.wire);
+	if (wire_done(&answer.wire))
+		doctor->root = mem_take(&root);
 	return wire_finish(&answer.wire, "survey of the root", err);
 }
 
 int doctor_disk(struct buf *detail, struct doctor *doctor, struct err *err)
 {
-	if (!doctor->has_root) {
+	if (!doctor->root) {
 		buf_add_str(detail, "not reached");
 		return VERDICT_SKIPPED;
 	}
@@ -62,11 +76,13 @@ int doctor_disk(struct buf *detail, struct doctor *doctor, struct err *err)
 int doctor_isolation(struct buf *detail, struct doctor *doctor, struct err *err)
 {
 	const struct settings *settings = doctor->call->settings;
+	struct message answer;
+	if (settings->sandboxed && ask(&answer, doctor, SURVEY_BINDS, err) < 0)
+		return settings_blame(settings, "isolation.binds", err);
 	if (!settings->sandboxed || settings->isolation.mode == ISOLATION_OFF) {
 		buf_add_str(detail, "turned off in the config");
 		return VERDICT_SKIPPED;
 	}
-	struct message answer;
 	struct jail_status status;
 	if (ask(&answer, doctor, SURVEY_JAIL, err) < 0)
 		return -1;

@@ -115,3 +115,17 @@ def test_a_small_disk_and_a_logind_that_kills(make_broker, make_sshd, drop_in, s
     found = checks(broker)
     assert (found["disk"]["status"], found["disk"]["detail"][0]) == ("warning", "8")
     assert found["logind"]["status"] == status
+
+
+@pytest.mark.parametrize("fault", ["missing", "blocked", "roots"])
+def test_a_bind_that_would_fail_every_call(broker, fault):
+    roots = checks(broker)["root"]["detail"].removesuffix(" is safe and writable")
+    source = {"missing": "/opt/no-such-sdk", "blocked": "/etc", "roots": roots}[fault]
+    broker.configure(isolation={"binds": [f"{source}:/sdk"]})
+    found = checks(broker, status=1)["isolation"]
+    assert (found["status"], source in found["detail"]) == ("failed", True)
+    assert found["configKey"] == broker.api().error("exec", command="true").config_key
+    broker.configure(
+        isolation={"binds": [f"{source}:/sdk", "/usr/share:/sdk"][fault != "missing" :]}
+    )
+    checks(broker)

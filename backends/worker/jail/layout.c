@@ -118,6 +118,13 @@ static int make_mount_point(const struct folders *folders, const struct mount *m
 	return fd;
 }
 
+static int report_unreachable(const struct bind *bind, struct err *err)
+{
+	err_sys(err, "cannot bind %s", bind->source);
+	err_hint(err, "Create it on the sandbox's host, or take it out of " BINDS_KEY ".");
+	return err_key(err, BINDS_KEY);
+}
+
 static int add_bind(struct layout *layout, const struct bind *bind, const struct folders *folders,
 		    struct err *err)
 {
@@ -126,11 +133,8 @@ static int add_bind(struct layout *layout, const struct bind *bind, const struct
 	/* The checked path had no symlink in it, and what is opened must have none either. */
 	AUTO_FD int top_fd = open("/", O_PATH | O_CLOEXEC);
 	mount->fd = confine_open(top_fd, bind->source + 1, O_PATH, 0);
-	if (mount->fd < 0 || fstat(mount->fd, &status) < 0) {
-		err_sys(err, "cannot bind %s", bind->source);
-		err_hint(err, "Create it on the sandbox's host, or take it out of " BINDS_KEY ".");
-		return err_key(err, BINDS_KEY);
-	}
+	if (mount->fd < 0 || fstat(mount->fd, &status) < 0)
+		return report_unreachable(bind, err);
 	mount->is_folder = S_ISDIR(status.st_mode);
 	if (S_ISLNK(status.st_mode) || path_below(JAIL_HOME, bind->target)) {
 		err_set(err, ERR_DENIED, "cannot bind %s at %s", bind->source, bind->target);
@@ -164,8 +168,23 @@ static size_t drop_replaced(struct bind *binds, size_t count)
 	return kept;
 }
 
-static int add_binds(struct layout *layout, const struct jail_spec *spec,
-		     const struct folders *folders, const struct strv *blocked, struct err *err)
+struct binds {
+	struct bind *items;
+	size_t count;
+};
+
+static void binds_clear(struct binds *binds)
+{
+	for (size_t i = 0; i < binds->count; i++)
+		bind_clear(&binds->items[i]);
+	free(binds->items);
+}
+
+#define AUTO_BINDS __attribute__((cleanup(binds_clear)))
+
+/* Gives the binds that hold, outer targets first. */
+static int choose_binds(struct binds *binds, const struct jail_spec *spec,
+			const struct strv *blocked, struct err *err)
 {
 	static char *reserved_items[] = { VISIBLE_WORKSPACE, VISIBLE_AGENT, "/proc", "/dev" };
 	struct bind_policy policy = {
@@ -175,23 +194,39 @@ static int add_binds(struct layout *layout, const struct jail_spec *spec,
 		.allowed_roots = &spec->allowed_bind_roots,
 		.reserved_targets = &(struct strv){ reserved_items, ARRAY_LEN(reserved_items) },
 	};
-	size_t count = spec->binds.count;
-	AUTO_FREE struct bind *binds = xcalloc(count, sizeof(*binds));
-	int status = 0;
-	for (size_t i = 0; status == 0 && i < count; i++)
-		status = bind_check(&binds[i], spec->binds.items[i], &policy, err);
-	if (status == 0) {
-		count = drop_replaced(binds, count);
-		qsort(binds, count, sizeof(*binds), by_target);
-	}
-	for (size_t i = 0; status == 0 && i < count; i++)
-		make_room(layout, binds[i].target);
-	for (size_t i = 0; i < count; i++) {
-		if (status == 0)
-			status = add_bind(layout, &binds[i], folders, err);
-		bind_clear(&binds[i]);
-	}
-	return status;
+	*binds = (struct binds){ xcalloc(spec->binds.count, sizeof(struct bind)),
+				 spec->binds.count };
+	for (size_t i = 0; i < binds->count; i++)
+		if (bind_check(&binds->items[i], spec->binds.items[i], &policy, err) < 0)
+			return -1;
+	binds->count = drop_replaced(binds->items, binds->count);
+	qsort(binds->items, binds->count, sizeof(struct bind), by_target);
+	return 0;
+}
+
+int layout_check_binds(const struct jail_spec *spec, struct err *err)
+{
+	AUTO_BINDS struct binds binds = { 0 };
+	if (choose_binds(&binds, spec, &spec->hidden, err) < 0)
+		return -1;
+	for (size_t i = 0; i < binds.count; i++)
+		if (access(binds.items[i].source, F_OK) < 0)
+			return report_unreachable(&binds.items[i], err);
+	return 0;
+}
+
+static int add_binds(struct layout *layout, const struct jail_spec *spec,
+		     const struct folders *folders, const struct strv *blocked, struct err *err)
+{
+	AUTO_BINDS struct binds binds = { 0 };
+	if (choose_binds(&binds, spec, blocked, err) < 0)
+		return -1;
+	for (size_t i = 0; i < binds.count; i++)
+		make_room(layout, binds.items[i].target);
+	for (size_t i = 0; i < binds.count; i++)
+		if (add_bind(layout, &binds.items[i], folders, err) < 0)
+			return -1;
+	return 0;
 }
 
 /* Mounts a path of the workspace on itself, which also keeps it from being renamed. */

@@ -39,6 +39,8 @@ struct layout {
 int layout_plan(struct layout *layout, const struct jail_spec *spec, const struct folders *folders,
 		struct err *err);
 void layout_clear(struct layout *layout);
+/* Checks the binds as a plan would, with no sandbox. Only `hidden` adds to the blocked paths. */
+int layout_check_binds(const struct jail_spec *spec, struct err *err);
 /* Appends what the guards and hidden paths depend on: if that changes, a jail is out of date. */
 void layout_fingerprint(struct buf *out, const struct jail_spec *spec,
 			const struct folders *folders);

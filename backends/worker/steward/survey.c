@@ -1,6 +1,7 @@
 #include "backends/worker/steward/survey.h"
 
 #include "backends/protocol.h"
+#include "backends/worker/jail/layout.h"
 #include "backends/worker/self.h"
 #include "backends/worker/steward/create.h"
 #include "base/account.h"
@@ -162,10 +163,13 @@ int survey_host(struct stream *stream, struct wire *request, struct err *err)
 {
 	uint8_t topic = wire_u8(request);
 	const char *base = wire_str(request);
+	AUTO_JAIL_SPEC struct jail_spec spec = { 0 };
+	jail_spec_get(&spec, request);
 	if (wire_finish(request, "request for a survey", err) < 0)
 		return -1;
 	AUTO_BUF struct buf answer = { 0 };
 	if ((topic == SURVEY_ROOT && survey_root(&answer, stream, base, err) < 0) ||
+	    (topic == SURVEY_BINDS && layout_check_binds(&spec, err) < 0) ||
 	    (topic == SURVEY_JAIL && survey_jail(&answer, err) < 0))
 		return -1;
 	if (topic == SURVEY_INOTIFY)
