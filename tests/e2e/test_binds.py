@@ -168,10 +168,10 @@ def test_setup_runs_once_until_its_text_changes(jailed):
 
 
 def test_a_failed_setup_is_shown_and_runs_again(jailed):
-    script = 'test -e "$HOME/tried" && exit; touch "$HOME/tried"; echo no luck >&2; exit 7'
+    script = 'test -e "$HOME/tried" && exit; touch "$HOME/tried"; seq 99; echo no luck; exit 7'
     jailed.configure(isolation={"setupCommand": script})
     failed = jailed.run("exec", "-c", "touch ran", status=125)
-    assert "status 7" in failed.err and "no luck" in failed.err
+    assert "setupCommand: 99\n" in failed.err and "status 7: no luck" in failed.err
     assert jailed.sh("test -e ran || echo first") == "first\n"
 
 

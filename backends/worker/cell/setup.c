@@ -5,7 +5,6 @@
 #include "base/confine.h"
 #include "base/fd.h"
 #include "base/file.h"
-#include "base/text.h"
 #include "base/thread.h"
 #include "sync/digest.h"
 
@@ -14,6 +13,7 @@
 #define SETUP_MARK "setup-done"
 #define SETUP_TIMEOUT_MS HOUR_MS
 #define SHOWN_BYTES 1500
+#define SHOWN_LINES 15
 
 bool setup_is_due(const struct place *place)
 {
@@ -56,16 +56,34 @@ static void follow(struct command *command, struct buf *tail, struct stream *str
 	command_finish(command);
 }
 
-static int report_failure(const struct exec_outcome *outcome, const struct buf *tail,
+/* An error is one line, so it holds the output's last, and those before it go as notices. */
+static const char *show_earlier_lines(struct buf *tail, struct stream *stream)
+{
+	AUTO_STRV struct strv lines = { 0 };
+	const char *last = "";
+	char *rest = tail->data;
+	for (char *line; (line = strsep(&rest, "\r\n"));) {
+		if (!*line)
+			continue;
+		if (*last)
+			strv_addf(&lines, "setupCommand: %s", last);
+		last = line;
+	}
+	struct err seen_later;
+	for (size_t i = lines.count > SHOWN_LINES ? lines.count - SHOWN_LINES : 0; i < lines.count;
+	     i++)
+		stream_send_notice(stream, lines.items[i], &seen_later);
+	return last;
+}
+
+static int report_failure(const struct exec_outcome *outcome, const char *last_line,
 			  struct err *err)
 {
 	AUTO_FREE char *how =
 		outcome->ending == EXEC_TIMED_OUT ? xstrdup("did not end within an hour") :
 		outcome->signal ? xasprintf("was ended by signal %d", outcome->signal) :
 				  xasprintf("exited with status %d", outcome->exit_code);
-	int shown = (int)tail->len - text_ends_with(buf_str(tail), "\n");
-	err_set(err, ERR_CONFIG, "setupCommand %s%s%.*s", how, shown ? ":\n" : "", shown,
-		buf_str(tail));
+	err_set(err, ERR_CONFIG, "setupCommand %s%s%s", how, *last_line ? ": " : "", last_line);
 	err_hint(err, "Correct isolation.setupCommand; it runs again with the next call. Downloads "
 		      "need isolation.network.");
 	return err_key(err, "isolation.setupCommand");
@@ -99,7 +117,7 @@ int setup_run(const struct place *place, struct stream *stream, struct err *err)
 	if (command.outcome.ending == EXEC_CANCELLED)
 		return err_set(err, ERR_CANCELLED, "the call was cancelled");
 	if (command.outcome.ending != EXEC_EXITED || command_failed(&command))
-		return report_failure(&command.outcome, &tail, err);
+		return report_failure(&command.outcome, show_earlier_lines(&tail, stream), err);
 	struct digest digest = digest_of(span_of(script));
 	AUTO_FD int state_fd =
 		confine_open(place->folders.root_fd, ROOT_STATE, O_PATH | O_DIRECTORY, 0);
