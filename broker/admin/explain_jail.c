@@ -123,12 +123,16 @@ static json_t *describe_texts(const struct strv *texts, const char *cut_at)
 	return list;
 }
 
-static void note_idle_network_keys(struct call *call)
+static void note_idle_network_keys(struct call *call, bool is_unjailed)
 {
 	const struct isolation_settings *isolation = &call->settings->isolation;
 	const char *key = settings_origin(call->settings, "isolation.allowHosts")->key;
 	bool is_listed = isolation->network == NETWORK_ALLOWLIST;
-	if (is_listed && isolation->allow_hosts.count == 0)
+	const struct origin *network = settings_origin(call->settings, "isolation.network");
+	if (is_unjailed && network->kind != ORIGIN_DEFAULT && isolation->network != NETWORK_OPEN)
+		call_notice(call, "%s has no effect without a jail: the network is open",
+			    network->key);
+	else if (is_listed && isolation->allow_hosts.count == 0)
 		call_notice(call, "%s is empty, so the allowlist admits no host", key);
 	else if (!is_listed && isolation->allow_hosts.count > 0)
 		call_notice(call, "%s has no effect until isolation.network is allowlist", key);
@@ -153,9 +157,9 @@ int explain_jail(enum isolation_level *level, json_t *sandbox, struct call *call
 	if (!call->settings->sandboxed)
 		return 0;
 
-	note_idle_network_keys(call);
 	/* Without a jail, nothing closes the network. */
 	bool is_open = finding.known && finding.level == LEVEL_NONE;
+	note_idle_network_keys(call, is_open);
 	json_object_set_new(
 		sandbox, "jail",
 		json_pack("{s:s,s:s,s:o,s:o,s:o,s:o}", "mode", isolation_mode_name(isolation->mode),

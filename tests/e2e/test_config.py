@@ -1,9 +1,12 @@
 """Config files and secret refs, as a caller meets them."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
+
+from harness import REPO
 
 YAML = """\
 base: &base {backend: local, workspaceAccess: rw}
@@ -196,3 +199,26 @@ def test_explain_warns_of_the_gateways_paths_in_a_commands_environment(local_bro
     local_broker.configure(isolation={"env": {"PATH": "/sdk:${PATH}", "KEPT": "$${HOME}"}})
     (notice,) = local_broker.json("explain")["notices"]
     assert "isolation.env.PATH takes ${PATH} from the gateway" in notice
+
+
+def indented(text, unit):
+    return re.sub(r"(?m)^ +", lambda spaces: unit * (len(spaces[0]) // 2), text)
+
+
+@pytest.mark.parametrize("name", ["ssh.yaml", "gateway.json5"])
+def test_a_reshaped_example_reads_the_same_or_names_the_cause(local_broker, name):
+    def read(content):
+        result = explain(local_broker, content, "--json", "--agent", "main", name=name)
+        return json.loads(result.out)
+
+    text = (REPO / "examples" / name).read_text()
+    clean = read(text)
+    for end in ("\n", "\r\n", "\r", " \t\n"):
+        for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be"):
+            assert read(text.replace("\n", end).encode(encoding)) == clean, (end, encoding)
+    assert read(text.rstrip()) == read(indented(text, "    ")) == clean
+    for unit, cause in (("\t", "tab"), ("\u00a0\u00a0", "no-break")):
+        if name.endswith(".yaml"):
+            assert cause in explain(local_broker, indented(text, unit), name=name, status=1).err
+        else:
+            assert read(indented(text, unit)) == clean

@@ -83,8 +83,12 @@ def test_the_transport_and_every_credentials_source_are_shown(ssh_broker):
 
 @pytest.mark.parametrize(
     ("isolation", "told"),
-    [({"allowHosts": ["a.test"]}, "has no effect"), ({"network": "allowlist"}, "admits no host")],
+    [
+        ({"allowHosts": ["a.test"]}, "has no effect"),
+        ({"network": "allowlist"}, "admits no host"),
+        ({"mode": "off", "network": "none"}, "the network is open"),
+    ],
 )
-def test_half_an_allowlist_is_pointed_out(local_broker, isolation, told):
+def test_network_keys_that_do_nothing_are_pointed_out(local_broker, isolation, told):
     local_broker.configure(isolation=isolation)
     assert told in local_broker.run("explain").err

@@ -543,3 +543,16 @@ def test_bubblewrap_is_found_whatever_the_path(local_broker):
     installed_bubblewrap()
     local_broker.env["PATH"] = "/nowhere"
     assert local_broker.api().call("exec", command="true")["isolation"] == "bubblewrap"
+
+
+def test_a_home_inside_a_system_folder_is_hidden_whatever_its_name(lab, make_sshd, make_broker):
+    installed_bubblewrap()
+
+    def mount(_):
+        mounts.tmpfs("/opt", "mode=755")
+        os.mkdir("/opt/robin")
+        mounts.tmpfs("/opt/robin", f"mode=700,uid={lab.default_account.uid}")
+
+    wrapper = 'export HOME=/opt/robin; touch ~/diary; eval "$SSH_ORIGINAL_COMMAND"'
+    broker = make_broker(sshd=make_sshd(mount=mount, wrapper=wrapper))
+    assert broker.sh("ls /opt; ls /opt/robin") == "robin\n"
