@@ -39,6 +39,17 @@ static int find_file(char **path, const struct caller *caller, struct err *err)
 	return 0;
 }
 
+/* Passed over like another program's key, it would leave allowed what it denies. */
+static void refuse_default_tools(struct issues *issues, const struct node *root)
+{
+	const struct node *tools =
+		node_get(node_get(node_get(root, "agents"), "defaults"), "tools");
+	if (tools)
+		issues_add(issues, tools->file, tools->line, DEFAULTS_KEY ".tools",
+			   "is in the wrong place",
+			   "Move `tools` to the top of the config, or into an agent's entry.");
+}
+
 static int read_files(struct config *config, struct issues *issues, const struct caller *caller,
 		      struct err *err)
 {
@@ -56,6 +67,7 @@ static int read_files(struct config *config, struct issues *issues, const struct
 		return -1;
 	config->root = variables_expand(&config->document, &config->warnings, issues, root, caller);
 	keys_validate(issues, &root_key, config->root);
+	refuse_default_tools(issues, config->root);
 	return 0;
 }
 

@@ -71,9 +71,6 @@ void policy_add_notes(struct strv *notes, const struct config *config,
 		      const struct settings *settings)
 {
 	note_exec(notes, settings);
-	if (node_get(node_get(node_get(config_root(config), "agents"), "defaults"), "tools"))
-		strv_add(notes, "agents.defaults.tools has no effect: `tools` belongs at the top "
-				"of the config, or in an agent's entry");
 	for (enum tool_level level = 0; level < TOOL_LEVELS; level++) {
 		AUTO_FREE char *key = NULL;
 		const struct node *block = policy_block(&key, config, settings, level);

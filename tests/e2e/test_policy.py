@@ -119,3 +119,9 @@ def test_elevated_does_not_run_unlogged(local_broker):
     (local_broker.state / "audit.log").mkdir()
     assert "audit.log" in local_broker.run("exec", *ELEVATED, "touch", "ran", status=125).err
     assert not (local_broker.workspace / "ran").exists()
+
+
+def test_tools_among_the_agents_defaults_run_nothing(local_broker):
+    local_broker.config["agents"]["defaults"]["tools"] = {"deny": ["exec"]}
+    local_broker.save_config()
+    assert "Move `tools` to the top" in local_broker.run("exec", "true", status=125).err
