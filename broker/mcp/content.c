@@ -223,8 +223,11 @@ json_t *content_of_result(const char *tool, const json_t *params, const json_t *
 	return json_pack("{s:o,s:b}", "content", blocks, "isError", failed);
 }
 
-json_t *content_of_error(const struct err *failure)
+json_t *content_of_error(const struct err *failure, const json_t *data, struct span notices)
 {
-	AUTO_FREE char *text = xasprintf("%s\n%s", failure->msg, failure->hint);
-	return json_pack("{s:[o],s:b}", "content", text_block(span_of(text)), "isError", true);
+	AUTO_BUF struct buf text = { 0 };
+	buf_add(&text, notices.data, notices.len);
+	add_asides(&text, data);
+	buf_printf(&text, "%s\n%s", failure->msg, failure->hint);
+	return json_pack("{s:[o],s:b}", "content", text_block(buf_span(&text)), "isError", true);
 }

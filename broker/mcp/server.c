@@ -63,7 +63,7 @@ static void fail(struct server *server, const json_t *request, const char *tool,
 		 const struct err *err)
 {
 	answer(server, request, tool ? "result" : "error",
-	       tool ? content_of_error(err) : json_from_err(RPC_FAILED, err));
+	       tool ? content_of_error(err, NULL, span_of("")) : json_from_err(RPC_FAILED, err));
 }
 
 static void forget(struct server *server, struct pending *pending)
@@ -241,7 +241,11 @@ static void take_from_daemon(struct server *server, const json_t *message)
 
 	struct err err;
 	json_auto_t *result = connection_result(message, &err);
-	if (!result)
+	const json_t *data = json_object_get(json_object_get(message, "error"), "data");
+	if (!result && pending->tool)
+		answer(server, pending->request, "result",
+		       content_of_error(&err, data, buf_span(&pending->notices)));
+	else if (!result)
 		fail(server, pending->request, pending->tool, &err);
 	else if (pending->tool)
 		answer(server, pending->request, "result",

@@ -1,5 +1,8 @@
 """What the config adds to a jail: binds, variables and the setup command; the flags; `explain`."""
 
+import json
+import subprocess
+
 import pytest
 
 KEY = "agents.defaults.sandbox.isolation"
@@ -230,3 +233,16 @@ def test_explain_tells_what_is_in_force(jailed, level):
     jailed.configure(isolation={"mode": "off"})
     sandbox = jailed.json("explain")["sandbox"]
     assert (sandbox["isolation"], sandbox["jail"]["network"]) == ("none", "open")
+
+
+def test_an_mcp_client_sees_a_failed_setups_output(local_broker):
+    local_broker.configure(isolation={"setupCommand": "echo cause; echo effect; exit 1"})
+    greeting = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {}}
+    with local_broker.popen("mcp", stdin=subprocess.PIPE) as server:
+        for method, params in [("initialize", greeting), ("tools/call", {"name": "ls"})]:
+            request = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+            server.stdin.write(json.dumps(request).encode() + b"\n")
+            server.stdin.flush()
+            result = json.loads(server.stdout.readline())["result"]
+    assert result["isError"]
+    assert "cause\nsetupCommand exited with status 1: effect" in result["content"][0]["text"]
