@@ -29,6 +29,7 @@ void resumption_put(struct buf *out, uint32_t channel, const struct resumption *
 	wire_put_u64(&payload, resumption->token);
 	wire_put_u64(&payload, resumption->received);
 	wire_put_u8(&payload, resumption->is_new);
+	wire_put_u32(&payload, resumption->attempt);
 	frame_put(out, &(struct frame){ channel, 0, FRAME_RESUME, 0, buf_span(&payload) });
 }
 
@@ -38,6 +39,7 @@ int resumption_get(struct resumption *resumption, const struct frame *frame, str
 	resumption->token = wire_u64(&wire);
 	resumption->received = wire_u64(&wire);
 	resumption->is_new = wire_u8(&wire);
+	resumption->attempt = wire_u32(&wire);
 	wire.bad = wire.bad || frame->kind != FRAME_RESUME;
 	return wire_finish(&wire, "start of a channel", err);
 }

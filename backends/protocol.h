@@ -30,6 +30,8 @@ struct resumption {
 	uint64_t token; /* names the channel across connections */
 	uint64_t received;
 	bool is_new;
+	uint32_t
+		attempt; /* counts up, so that a request held up on an old link is known as stale */
 };
 
 void resumption_put(struct buf *out, uint32_t channel, const struct resumption *resumption);

@@ -92,7 +92,7 @@ static json_t *shortened(json_t *value, size_t *room)
 	AUTO_BUF struct buf text = { 0 };
 	if (json_is_array(value)) {
 		json_t *list = json_array();
-		for (size_t i = 0; i < json_array_size(value) && i<MAX_LISTED && * room> 0; i++)
+		for (size_t i = 0; *room && i < json_array_size(value) && i < MAX_LISTED; i++)
 			if (!json_is_array(json_array_get(value, i)))
 				json_array_append_new(list,
 						      shortened(json_array_get(value, i), room));
@@ -105,13 +105,21 @@ static json_t *shortened(json_t *value, size_t *room)
 	return json_text(buf_span(&text));
 }
 
+/* Says so if the value is cut, or the tail of a long command would vanish without a trace. */
+static void set_shortened(json_t *details, const char *key, json_t *value)
+{
+	size_t room = MAX_FIELD_BYTES;
+	json_object_set_new(details, key, shortened(value, &room));
+	if (room == 0 || json_array_size(value) > MAX_LISTED)
+		json_object_set_new(details, "shortened", json_true());
+}
+
 static void copy_members(json_t *details, const json_t *object, const char *const *keys)
 {
 	for (; *keys; keys++) {
-		size_t room = MAX_FIELD_BYTES;
 		json_t *value = json_object_get(object, *keys);
 		if (value && !json_is_null(value))
-			json_object_set_new(details, *keys, shortened(value, &room));
+			set_shortened(details, *keys, value);
 	}
 }
 
@@ -128,9 +136,10 @@ void audit_call(const struct call *call, int64_t duration_ms, const struct err *
 		json_object_set_new(details, "configKey", json_text_or_null(failure->config_key));
 	copy_members(details, call->params,
 		     KEYS("command", "argv", "workdir", "path", "pathBase64", "from", "to",
-			  "action", "sessionId", "channel", "elevated"));
-	copy_members(details, call->result,
-		     KEYS("sandboxed", "status", "exitCode", "signal", "sessionId", "removed"));
+			  "action", "sessionId", "channel", "sender", "elevated"));
+	copy_members(
+		details, call->result,
+		KEYS("sandboxed", "status", "exitCode", "signal", "sessionId", "removed", "path"));
 	copy_members(details, json_object_get(call->result, "sync"),
 		     KEYS("pushed", "pulled", "deleted", "conflictCount"));
 
@@ -138,7 +147,6 @@ void audit_call(const struct call *call, int64_t duration_ms, const struct err *
 	for (const char *const *list = KEYS("added", "modified", "deleted"); *list; list++)
 		json_array_extend(paths, json_object_get(call->result, *list));
 	if (json_array_size(paths) > 0)
-		json_object_set_new(details, "paths",
-				    shortened(paths, &(size_t){ MAX_FIELD_BYTES }));
+		set_shortened(details, "paths", paths);
 	write_entry(call, details, false);
 }

@@ -28,14 +28,16 @@ void channel_log_add(int state_fd, uint64_t token)
 		file_replace(state_fd, LOG_FILE, buf_span(&newer_half), 0600, &ignored);
 }
 
-bool channel_log_may_have(int state_fd, uint64_t token)
+enum channel_trace channel_log_find(int state_fd, uint64_t token)
 {
 	struct err ignored;
 	AUTO_BUF struct buf log = { 0 };
 	struct stat status;
 	if (fstatat(state_fd, LOG_FILE, &status, 0) < 0)
-		return errno != ENOENT;
-	return (status.st_mode & 0777) == GAP_MODE ||
-	       file_read(&log, state_fd, LOG_FILE, MIB, &ignored) < 0 ||
-	       memmem(buf_str(&log), log.len, &token, sizeof(token));
+		return errno == ENOENT ? CHANNEL_ABSENT : CHANNEL_UNKNOWN;
+	if (file_read(&log, state_fd, LOG_FILE, MIB, &ignored) < 0)
+		return CHANNEL_UNKNOWN;
+	if (memmem(buf_str(&log), log.len, &token, sizeof(token)))
+		return CHANNEL_LOGGED;
+	return (status.st_mode & 0777) == GAP_MODE ? CHANNEL_UNKNOWN : CHANNEL_ABSENT;
 }

@@ -4,9 +4,10 @@
  */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
+enum channel_trace { CHANNEL_ABSENT, CHANNEL_LOGGED, CHANNEL_UNKNOWN };
+
 void channel_log_add(int state_fd, uint64_t token);
-/* Errs towards yes. */
-bool channel_log_may_have(int state_fd, uint64_t token);
+/* CHANNEL_UNKNOWN if it is not there, but the log has a gap or cannot be read. */
+enum channel_trace channel_log_find(int state_fd, uint64_t token);

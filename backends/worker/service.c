@@ -108,7 +108,8 @@ static int attach(struct channel *channel, struct err *err)
 	if (!present->asked.is_new)
 		resumption_put(&answer, 0,
 			       &(struct resumption){ present->asked.token,
-						     replay_received(&channel->replay), false });
+						     replay_received(&channel->replay), false,
+						     present->asked.attempt });
 	channel->writable = fd_write_all(present->fd, answer.data, answer.len) == 0 &&
 			    replay_write(&channel->replay, present->fd) == 0;
 	return 0;
@@ -169,8 +170,34 @@ static void serve(struct channel *channel, bool resumable)
 	replay_clear(&channel->replay);
 }
 
-/* Returns true if the connection is the first of a new channel; otherwise it has been dealt with.
- */
+/* Needs the table's lock. */
+static void hand_over(struct channel *channel, struct connection *connection)
+{
+	const struct connection *latest =
+		channel->next.fd >= 0 ? &channel->next : &channel->present;
+	/* An old link can deliver late what a newer one has delivered already. */
+	if (connection->asked.attempt <= latest->asked.attempt) {
+		connection_clear(connection);
+		return;
+	}
+	/* After a silent break, the old connection still looks alive from here. */
+	if (channel->present.fd >= 0)
+		shutdown(channel->present.fd, SHUT_RDWR);
+	connection_clear(&channel->next);
+	channel->next = *connection;
+	pthread_cond_signal(&channel->changed);
+}
+
+/* Whether calls of a channel that is not being served may have run all the same. */
+static bool was_served(const struct resumption *asked, int state_fd)
+{
+	enum channel_trace trace =
+		state_fd < 0 ? CHANNEL_ABSENT : channel_log_find(state_fd, asked->token);
+	return asked->received > 0 || trace == CHANNEL_LOGGED ||
+	       (trace == CHANNEL_UNKNOWN && !asked->is_new);
+}
+
+/* Returns true for the first connection of a new channel; any other has been dealt with. */
 static bool admit(struct channel *fresh, int state_fd)
 {
 	struct connection *connection = &fresh->present;
@@ -180,16 +207,10 @@ static bool admit(struct channel *fresh, int state_fd)
 	LIST_FOREACH(channel, &table.channels, siblings) {
 		if (channel->present.asked.token != asked->token)
 			continue;
-		/* After a silent break, the old connection still looks alive from here. */
-		if (channel->present.fd >= 0)
-			shutdown(channel->present.fd, SHUT_RDWR);
-		connection_clear(&channel->next);
-		channel->next = *connection;
-		pthread_cond_signal(&channel->changed);
+		hand_over(channel, connection);
 		return false;
 	}
-	if (!asked->is_new && (asked->received > 0 ||
-			       (state_fd >= 0 && channel_log_may_have(state_fd, asked->token)))) {
+	if (was_served(asked, state_fd)) {
 		struct err why;
 		outcome_unknown("the sandbox no longer knows the call", &why);
 		refuse(connection->fd, &why);

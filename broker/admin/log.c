@@ -49,13 +49,16 @@ static struct position collect(struct buf *text, int state_fd, const struct posi
 {
 	struct position next = after ? *after : (struct position){ 0 };
 	bool is_newest = true;
+	uint64_t newer_inode = 0;
 	for (int age = 0; age <= AUDIT_OLD_FILES && start_of_last(text, limit) == SIZE_MAX; age++) {
 		struct stat status;
 		AUTO_FREE char *name = audit_file_name(age);
 		AUTO_FD int fd =
 			openat(state_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-		if (fd < 0 || fstat(fd, &status) < 0)
+		/* A rotation meanwhile brings the same file up again, under its next name. */
+		if (fd < 0 || fstat(fd, &status) < 0 || status.st_ino == newer_inode)
 			continue;
+		newer_inode = status.st_ino;
 		bool is_last = after && after->inode == status.st_ino;
 		struct position end = prepend(text, fd, status.st_ino, is_last ? after->offset : 0);
 		if (is_newest)

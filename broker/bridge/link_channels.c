@@ -58,9 +58,9 @@ static void queue_connect(struct channel *channel, bool is_new)
 	wire_put_str(&request, channel->root);
 	wire_put_str(&request, channel->owner);
 	frame_put(control, &(struct frame){ channel->id, 0, FRAME_CONNECT, 0, buf_span(&request) });
-	resumption_put(
-		control, channel->id,
-		&(struct resumption){ channel->token, replay_received(&channel->replay), is_new });
+	resumption_put(control, channel->id,
+		       &(struct resumption){ channel->token, replay_received(&channel->replay),
+					     is_new, ++channel->attempts });
 	channel->flowing = is_new;
 }
 

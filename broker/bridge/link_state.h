@@ -11,7 +11,7 @@ enum link_state { LINK_OPENING, LINK_UP, LINK_DOWN, LINK_REAPED };
 /* Lives as long as its mux, which may be longer than it is listed. */
 struct channel {
 	struct link *link;
-	uint32_t id;
+	uint32_t id, attempts;
 	uint64_t token;
 	char *root, *owner; /* "" for the steward */
 	struct mux *mux;

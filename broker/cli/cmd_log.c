@@ -33,6 +33,7 @@ static void add_entry(struct buf *out, const json_t *entry)
 		{ " ", "argv" },
 		{ " ", "path" },
 		{ " ", "paths" },
+		{ "  shortened=", "shortened" },
 		{ "  elevated=", "elevated" },
 		{ "  allowed=", "allowed" },
 		{ "  ", "outcome" },

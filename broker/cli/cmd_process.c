@@ -47,6 +47,9 @@ static void render_log(struct buf *out, const json_t *result)
 {
 	const char *encoded = json_string_value(json_object_get(result, "output"));
 	base64_decode(out, span_of(encoded ? encoded : ""));
+	if (json_is_true(json_object_get(result, "truncated")))
+		output_notice("some of the output is left out; a run keeps its last 1 MiB, which "
+			      "`sandbox process attach` prints");
 }
 
 static void render_poll(struct buf *out, const json_t *result)

@@ -18,6 +18,7 @@
 #include <sys/wait.h>
 
 #define POLL_MS 30000
+#define BACKLOG_PAUSE_MS 200
 #define DETACH_KEY '\035' /* Ctrl-] */
 
 /* Takes params. */
@@ -40,6 +41,24 @@ static void send_window(const struct invocation *invocation, const char *id)
 				&ignored));
 }
 
+/* Waits for a run that is behind with its input. Returns false if it takes no more. */
+static bool write_to_run(const struct invocation *invocation, const char *id, struct span bytes,
+			 int follower_fd)
+{
+	struct err err;
+	do {
+		json_auto_t *result = act(invocation, id, "write",
+					  json_pack("{s:o}", "data", json_base64(bytes)), &err);
+		if (result)
+			return true;
+	} while (err.kind == ERR_LIMIT &&
+		 fd_wait(follower_fd, POLLIN, clock_now_ms() + BACKLOG_PAUSE_MS) == 0 &&
+		 !interrupt_signal());
+	if (err.kind != ERR_CONFLICT && err.kind != ERR_LIMIT && !interrupt_signal())
+		output_error(&err);
+	return false;
+}
+
 /* Returns false if the person detaches. The end of our input leaves the run's open. */
 static bool send_input(const struct invocation *invocation, const char *id, bool has_terminal,
 		       int follower_fd)
@@ -53,7 +72,6 @@ static bool send_input(const struct invocation *invocation, const char *id, bool
 				    { .fd = resized_fd, .events = POLLIN },
 				    { .fd = follower_fd, .events = POLLIN } };
 	char block[64 * KIB];
-	struct err err;
 	while (!interrupt_signal() && poll(watched, ARRAY_LEN(watched), -1) > 0 &&
 	       !watched[2].revents) {
 		if (watched[1].revents && read(resized_fd, block, sizeof(block)) > 0) {
@@ -63,13 +81,10 @@ static bool send_input(const struct invocation *invocation, const char *id, bool
 		ssize_t got = input_read(block, sizeof(block));
 		if (got > 0 && has_terminal && memchr(block, DETACH_KEY, (size_t)got))
 			return false;
-		json_auto_t *result =
-			got <= 0 ? NULL :
-				   act(invocation, id, "write",
-				       json_pack("{s:o}", "data",
-						 json_base64((struct span){ block, (size_t)got })),
-				       &err);
-		if (!result)
+		/* A terminal is read on in any case, as it is raw and only a key can detach. */
+		if (got <= 0 || (!write_to_run(invocation, id, (struct span){ block, (size_t)got },
+					       follower_fd) &&
+				 !has_terminal))
 			watched[0].fd = -1;
 	}
 	return watched[2].revents;

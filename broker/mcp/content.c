@@ -90,6 +90,8 @@ static void word_process(struct buf *out, const json_t *params, const json_t *re
 		buf_add_str(out, out->len ? "" : "No background commands.");
 		return;
 	}
+	if (flag_at(result, "truncated") && json_object_get(result, "output"))
+		buf_add_str(out, "[some of the output is left out]\n");
 	add_output(out, result, "output");
 	if (text_equal(text_at(params, "action"), "log")) {
 		start_line(out);

@@ -82,6 +82,16 @@ static void send_to_daemon(struct server *server, const char *method, json_t *pa
 	fd_write_all(server->daemon.fd, line.data, line.len);
 }
 
+/* Without an id: a daemon that waited to answer this would not read our next request. */
+static void send_cancel(struct server *server, int call_id)
+{
+	AUTO_BUF struct buf line = { 0 };
+	json_auto_t *message = json_pack("{s:s,s:s,s:{s:i}}", "jsonrpc", "2.0", "method", "cancel",
+					 "params", "id", call_id);
+	json_put_line(&line, message);
+	fd_write_all(server->daemon.fd, line.data, line.len);
+}
+
 /* Takes params. */
 static void forward(struct server *server, json_t *request, const char *tool, json_t *params)
 {
@@ -163,8 +173,7 @@ static void on_cancelled(struct server *server, json_t *request, const json_t *p
 		if (!json_equal(json_object_get(pending->request, "id"),
 				json_object_get(params, "requestId")))
 			continue;
-		json_auto_t *which = json_pack("{s:i}", "id", pending->call_id);
-		send_to_daemon(server, "cancel", which);
+		send_cancel(server, pending->call_id);
 		forget(server, pending);
 	}
 }

@@ -86,6 +86,11 @@ static int read_background(struct exec_request *request, const struct call *call
 		return param_wrong("restart", "given together with `background`", err);
 	if (!at_once && !yields)
 		return 0;
+	/* `process` reaches only the sandbox's runs, so this one could never be found again. */
+	if (json_is_true(param_get(call->params, "elevated")))
+		return at_once ?
+			       param_wrong("background", "left out for an elevated command", err) :
+			       0;
 	/* Nobody could look after the run, so the command stays in the foreground. */
 	if (policy_check(call, "process", err) < 0)
 		return restarts ? -1 : 0;

@@ -42,9 +42,11 @@ static int ask_log(struct process_call *ask, const json_t *params, struct err *e
 
 static int ask_write(struct process_call *ask, const json_t *params, struct err *err)
 {
-	if (param_content(&ask->input, params, "data", ask->encoding, err) < 0)
+	int found = param_content(&ask->input, params, "data", ask->encoding, err);
+	if (found < 0 || param_bool(&ask->request.ends_input, params, "eof", err) < 0)
 		return -1;
-	return param_bool(&ask->request.ends_input, params, "eof", err);
+	return found || ask->request.ends_input ? 0 :
+						  param_wrong("data", "given, or else `eof`", err);
 }
 
 static int add_hex(struct buf *out, const char *text, struct err *err)

@@ -26,6 +26,15 @@ def test_each_call_is_one_line_without_secrets_or_content(make_broker):
     assert stopped["method"] == "stop"
 
 
+def test_a_cut_field_is_marked_and_an_attachment_has_its_path(local_broker):
+    api = local_broker.api()
+    api.call("exec", command=" " * 5000 + "true")
+    path = api.call("stage_media", name="a.txt", content="x")["path"]
+    long, staged = api.call("log")["entries"]
+    assert (len(long["command"]), long["shortened"]) == (4096, True)
+    assert staged["path"] == path and "shortened" not in staged
+
+
 def test_log_shows_the_last_calls_escaped_and_follows(local_broker):
     api = local_broker.api()
     for word in ("first", "second\x1b[2J"):

@@ -253,6 +253,68 @@ def test_the_number_of_runs_is_limited(local_broker):
     assert not (local_broker.workspace / "ran").exists()
 
 
+def test_the_runs_that_ended_last_are_remembered(local_broker):
+    api = local_broker.api()
+    server = start(api, "read x; echo crashed")
+    quick = [finish(api, start(api, "read x", stdin=""))["sessionId"] for _ in range(50)]
+    act(api, "write", server, data="\n")
+    assert finish(api, server)["output"] == "crashed\n"
+    listed = [run["sessionId"] for run in api.call("process", action="list")["sessions"]]
+    assert listed == [server, *quick[1:]]
+
+
+def test_a_file_call_wakes_a_run_that_restarts(jailed):
+    api, server = jailed.api(), Sleeper()
+    start(api, server.command, restart=True)
+    server.wait_started()
+    jailed.run("stop")
+    server.wait_gone()
+    api.call("ls")
+    server.wait_started()
+
+
+def test_a_terminal_without_input_does_not_wait_for_any(local_broker):
+    assert local_broker.run("exec", "-t", "-n", "-c", "cat; echo done").stdout == b"done\r\n"
+
+
+def test_a_write_of_nothing_is_refused(local_broker):
+    api = local_broker.api()
+    error = api.error("process", action="write", sessionId=start(api, "cat"), text="misnamed")
+    assert error.kind == "invalid" and "data" in error.message
+
+
+def test_an_elevated_command_stays_in_the_foreground(local_broker):
+    local_broker.config["tools"] = {"elevated": {"allowFrom": {"chat": ["a"]}}}
+    local_broker.save_config()
+    api, who = local_broker.api(), {"elevated": True, "channel": "chat", "sender": "a"}
+    assert api.call("exec", command="sleep 0.2; echo x", yieldMs=10, **who)["stdout"] == "x\n"
+    assert api.error("exec", command="true", background=True, **who).kind == "invalid"
+
+
+def test_cli_poll_says_when_output_is_left_out(local_broker):
+    api = local_broker.api()
+    run = start(api, "read go; seq 100000")
+    act(api, "write", run, data="\n")
+    while act(api, "poll", run, timeout=20000, **{"from": 10**12})["status"] == "running":
+        pass
+    assert "left out" in local_broker.run("process", "poll", run).err
+
+
+def test_attach_waits_for_a_run_that_is_behind_with_its_input(local_broker):
+    api, size = local_broker.api(), 2**20
+    api.call("exec", command="mkfifo go")
+    run = start(api, f"cat go; head -c {18 * size} | wc -c")
+    for _ in range(17):
+        act(api, "write", run, data="x" * size)
+    source = local_broker.dir / "input"
+    source.write_bytes(b"y" * size)
+    with source.open() as stdin:
+        attached = local_broker.popen("process", "attach", run, stdin=stdin)
+    wait_for(lambda: api.call("log", limit=1)["entries"][0].get("errorKind"), "a refused write")
+    api.call("exec", command=": > go")
+    assert attached.communicate(timeout=PATIENCE)[0] == f"{18 * size}\n".encode()
+
+
 def test_cli_starts_polls_and_attaches(local_broker):
     script = "echo hello; read x; echo got $x; read y; exit 4"
     run = local_broker.run("exec", "--background", "-c", script).out.strip()

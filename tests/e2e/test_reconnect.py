@@ -1,9 +1,11 @@
 """Calls in flight when a link breaks."""
 
+import fcntl
 import hashlib
 import os
 import random
 import signal
+import termios
 
 import pytest
 
@@ -110,6 +112,47 @@ def test_a_killed_link_process_or_worker_costs_no_call(ssh_broker, victim):
     wait_for_exit(pid)
     api.call("exec", command="echo > go")
     assert call.result()["stdout"] == "before\nafter\n"
+
+
+@pytest.mark.parametrize("channel_ended", [False, True])
+def test_a_request_that_an_old_link_delivers_late_is_not_run_again(
+    relayed, relay, cleanup, channel_ended
+):
+    api = relayed.api()
+    api.call("exec", command="mkfifo go")
+    worker = parent_of(cell_pid(relayed))
+    api.call("stop")
+    # With its pipes held open, the old worker does not see its link close.
+    pipes = [os.open(f"/proc/{worker}/fd/{fd}", os.O_RDWR) for fd in (0, 1)]
+    for fd in pipes:
+        cleanup.callback(os.close, fd)
+    os.kill(worker, signal.SIGSTOP)
+    cleanup.callback(os.kill, worker, signal.SIGKILL)
+
+    def waiting(fd):
+        return int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), "little")
+
+    call = api.start(
+        "exec", command="echo ran >> runs; echo up; cat go # " + "x" * 1000, stream=True
+    )
+    wait_for(lambda: waiting(pipes[0]) > 1000, "the request to reach the host")
+    relay.cut()
+    assert api.notification("output")["data"] == "up\n"
+    if channel_ended:
+        api.call("stop")
+    os.set_blocking(pipes[1], False)
+    os.kill(worker, signal.SIGCONT)
+    said = bytearray()
+
+    def is_turned_away():
+        said.extend(os.read(pipes[1], waiting(pipes[1])))
+        return b"not run again" in said
+
+    wait_for(is_turned_away, "the old link's channel to be refused")
+    if not channel_ended:
+        api.call("exec", command="echo done > go")
+        assert call.result()["stdout"] == "up\ndone\n"
+    assert api.call("read", path="runs")["content"] == "ran\n"
 
 
 def test_a_cell_killed_during_the_break_gives_an_unknown_outcome(relayed, relay):

@@ -29,20 +29,24 @@ void background_forget(struct background *run)
 	free_run(run);
 }
 
+/* By the time of their ends, or a server that had run for long would go the moment it crashed. */
 void background_expire(void)
 {
-	size_t finished = 0;
-	struct background *run, *next;
-	TAILQ_FOREACH(run, &table->runs, siblings)
-		finished += !background_runs(run);
-	for (run = TAILQ_FIRST(&table->runs); run; run = next) {
-		next = TAILQ_NEXT(run, siblings);
-		if (!background_runs(run) &&
-		    (finished > RUN_MAX_FINISHED ||
-		     (uint64_t)clock_wall_ms() > run->record.ended_ms + run->record.keep_ms)) {
-			background_forget(run);
-			finished--;
+	for (;;) {
+		size_t finished = 0;
+		struct background *run, *due = NULL, *earliest = NULL;
+		TAILQ_FOREACH(run, &table->runs, siblings) {
+			if (background_runs(run))
+				continue;
+			finished++;
+			if (!earliest || run->record.ended_ms < earliest->record.ended_ms)
+				earliest = run;
+			if ((uint64_t)clock_wall_ms() > run->record.ended_ms + run->record.keep_ms)
+				due = run;
 		}
+		if (!due && finished <= RUN_MAX_FINISHED)
+			return;
+		background_forget(due ? due : earliest);
 	}
 }
 

@@ -28,15 +28,17 @@ int command_start(struct command *command, const struct place *place,
 	strv_setenv(&env, "PWD", cwd);
 
 	int64_t now_ms = clock_now_ms();
+	bool has_input = request->flags & (EXEC_INPUT_FOLLOWS | EXEC_INPUT_STAYS_OPEN);
 	*command = (struct command){
+		/* Or a command would wait for ever at a terminal on which nobody can type. */
+		.input_ends = !has_input,
 		.timeout_at_ms =
 			request->timeout_ms ? now_ms + (int64_t)request->timeout_ms : NO_DEADLINE,
 		.silence_ms = (int64_t)request->silence_ms,
 		.heard_ms = now_ms,
 	};
 	enum run_input input = request->flags & EXEC_PTY ? RUN_TERMINAL :
-			       request->flags & (EXEC_INPUT_FOLLOWS | EXEC_INPUT_STAYS_OPEN) ?
-							   RUN_PIPE :
+			       has_input		 ? RUN_PIPE :
 							   RUN_NO_INPUT;
 	struct run_plan plan = { &request->argv, &env, cwd, input, request->window };
 	if (run_start(&command->run, place->jail, &plan, err) < 0)
