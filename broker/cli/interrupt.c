@@ -1,6 +1,7 @@
 #include "broker/cli/interrupt.h"
 
 #include "broker/cli/command.h"
+#include "broker/cli/terminal.h"
 
 #include <errno.h>
 #include <semaphore.h>
@@ -30,8 +31,10 @@ void interrupt_cancel_call(void)
 
 static void on_signal(int number)
 {
-	if (caught)
+	if (caught) {
+		terminal_restore();
 		_exit(STATUS_SIGNAL_BASE + caught);
+	}
 	int saved = errno;
 	caught = number;
 	interrupt_cancel_call();

@@ -59,22 +59,33 @@ static bool write_to_run(const struct invocation *invocation, const char *id, st
 	return false;
 }
 
+/* Those that would end this process detach instead, so that the terminal is put back. */
+static int catch_signals(void)
+{
+	static const int numbers[] = { SIGWINCH, SIGINT, SIGTERM, SIGHUP };
+	sigset_t set;
+	sigemptyset(&set);
+	for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
+		sigaddset(&set, numbers[i]);
+	sigprocmask(SIG_BLOCK, &set, NULL);
+	return signalfd(-1, &set, SFD_CLOEXEC);
+}
+
 /* Returns false if the person detaches. The end of our input leaves the run's open. */
 static bool send_input(const struct invocation *invocation, const char *id, bool has_terminal,
 		       int follower_fd)
 {
-	sigset_t resized;
-	sigemptyset(&resized);
-	sigaddset(&resized, SIGWINCH);
-	sigprocmask(SIG_BLOCK, &resized, NULL);
-	AUTO_FD int resized_fd = has_terminal ? signalfd(-1, &resized, 0) : -1;
+	AUTO_FD int signal_fd = has_terminal ? catch_signals() : -1;
 	struct pollfd watched[] = { { .fd = STDIN_FILENO, .events = POLLIN },
-				    { .fd = resized_fd, .events = POLLIN },
+				    { .fd = signal_fd, .events = POLLIN },
 				    { .fd = follower_fd, .events = POLLIN } };
 	char block[64 * KIB];
 	while (!interrupt_signal() && poll(watched, ARRAY_LEN(watched), -1) > 0 &&
 	       !watched[2].revents) {
-		if (watched[1].revents && read(resized_fd, block, sizeof(block)) > 0) {
+		struct signalfd_siginfo caught;
+		if (watched[1].revents && read(signal_fd, &caught, sizeof(caught)) > 0) {
+			if (caught.ssi_signo != SIGWINCH)
+				return false;
 			send_window(invocation, id);
 			continue;
 		}

@@ -107,7 +107,9 @@ json_t *rpc_run(const struct invocation *invocation, const struct rpc *call, str
 	interrupt_arm(connection.fd, CALL_ID);
 	json_t *result = converse(&connection, &attachment, call->input, err);
 	interrupt_disarm();
-	terminal_restore();
+	/* `process attach` keeps the terminal raw across its calls. */
+	if (call->input == RPC_INPUT_TERMINAL)
+		terminal_restore();
 	output_wipe_progress();
 
 	const json_t *notices = json_object_get(result, "notices");

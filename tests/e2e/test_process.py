@@ -375,12 +375,17 @@ def test_exec_t_is_a_usable_shell(broker):
     assert screen.close() == 5
 
 
-def test_detaching_leaves_the_run_going(local_broker):
+@pytest.mark.parametrize("how", ["key", "signal"])
+def test_detaching_leaves_the_run_going(local_broker, how):
     run = local_broker.run("exec", "-t", "--background", "-c", "PS1=ready sh -i").out.strip()
     screen = Screen(local_broker, "process", "attach", run)
     screen.type("", until="ready")
     screen.type("echo $((6 * 7))\r", until="42")
-    screen.type("\x1d")
+    assert not termios.tcgetattr(screen.far)[3] & termios.ICANON
+    if how == "key":
+        screen.type("\x1d")
+    else:
+        screen.process.terminate()
     screen.close()
     assert local_broker.json("process", "poll", run)["status"] == "running"
 
