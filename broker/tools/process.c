@@ -157,7 +157,8 @@ static void show_poll(struct process_call *ask, struct wire *answer)
 			 encoded(ask, info.output));
 	excerpt_clear(&excerpt);
 	left_out += info.offset > from ? info.offset - from : 0;
-	call_set(ask->call, "next", json_integer((json_int_t)(info.offset + info.output.len)));
+	uint64_t next = info.offset + info.output.len;
+	call_set(ask->call, "next", json_integer((json_int_t)next));
 	call_set(ask->call, "droppedBytes", json_integer((json_int_t)left_out));
 	call_set(ask->call, "truncated", json_boolean(left_out > 0));
 }
@@ -191,7 +192,8 @@ static void show_log(struct process_call *ask, struct wire *answer)
 	call_set(ask->call, "output",
 		 encoded(ask, (struct span){ rest.data, line_start(rest, lines) }));
 	call_set(ask->call, "totalLines", json_integer((json_int_t)total));
-	call_set(ask->call, "totalBytes", json_integer((json_int_t)(info.offset + text.len)));
+	uint64_t total_bytes = info.offset + text.len;
+	call_set(ask->call, "totalBytes", json_integer((json_int_t)total_bytes));
 	call_set(ask->call, "truncated", json_boolean(info.offset > 0));
 }
 
