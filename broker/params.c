@@ -154,7 +154,7 @@ int param_path(char **out, const json_t *params, struct err *err)
 int param_named_path(char **out, const json_t *params, const char *name, struct err *err)
 {
 	int found = param_text(out, params, name, err);
-	if (found > 0 && (!**out || strlen(*out) >= PATH_MAX))
+	if (found > 0 && *out && (!**out || strlen(*out) >= PATH_MAX))
 		return param_wrong(name, "1 to 4095 bytes without NUL", err);
 	return found;
 }

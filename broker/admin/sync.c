@@ -15,7 +15,9 @@ static int check_mirrored(struct call *call, struct err *err)
 		return 0;
 	err_set(err, ERR_UNSUPPORTED, "there is nothing to sync: the workspace mode is %s",
 		wanted.workspace_mode);
-	err_hint(err, "Syncing is for a sandbox on another host with workspaceMode mirror.");
+	err_hint(err, "Syncing is for a sandbox on another host with workspaceMode mirror. In "
+		      "remote mode, "
+		      "use `sandbox pull` and `sandbox push`.");
 	return settings_blame(call->settings, "workspaceMode", err);
 }
 
@@ -25,7 +27,7 @@ static int sync_now(struct call *call, bool dry_run, struct err *err)
 	if (!passage)
 		return -1;
 	if (dry_run)
-		return visit_plan(passage->visit, err);
+		return visit_plan(passage->visit, true, err);
 	if (visit_sync(passage->visit, true, err) == 0)
 		return 0;
 	if (err->kind == ERR_VANISHED)

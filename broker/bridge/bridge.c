@@ -99,8 +99,10 @@ bool bridge_recover(struct call *call, struct err *err)
 	struct passage *passage = call->passage;
 	bool stale = turn_is_stale(err);
 	bool clashed = turn_is_clash(err);
-	if (!passage || !passage->visit || call->cancelled ||
-	    !(stale || clashed || err->kind == ERR_VANISHED) || !frame_reader_rewind(&call->input))
+	if (!passage || !passage->visit || call->cancelled)
+		return false;
+	bool reseeds = err->kind == ERR_VANISHED && record_is_mirrored(&passage->record);
+	if (!(stale || clashed || reseeds) || !frame_reader_rewind(&call->input))
 		return false;
 	call->winds_up = false;
 	if (clashed) {

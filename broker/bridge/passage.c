@@ -20,7 +20,7 @@ struct stream *passage_open(const struct passage *passage)
 		.gateway_workspace = has_copy ? passage->workspace : "",
 		.gateway_workspace_real = has_copy ? passage->workspace_real : "",
 		.read_only = read_only,
-		.mirrored = record_is_mirrored(record),
+		.mirrored = record_is_mirrored(record) || passage->visit,
 		.protected_paths = passage->protected_paths,
 		.git_key = record_is_mirrored(record) ? "sync.protect" : passage->git_key,
 		.jail = buf_span(&passage->jail),

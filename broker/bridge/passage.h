@@ -17,7 +17,8 @@ struct passage {
 	/* How long the cell stays awake after a call, if nothing runs in it. */
 	int64_t idle_ms;
 	bool heard_status;
-	/* In mirror mode, the call's dealings with the mirror. */
+	/* In mirror mode, and for `diff`, `pull` and `push`: the call's dealings with the mirror.
+	 */
 	struct visit *visit;
 };
 

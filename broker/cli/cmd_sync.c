@@ -3,7 +3,6 @@
 #include "broker/cli/output.h"
 #include "broker/cli/rpc.h"
 #include "broker/cli/sync_report.h"
-#include "broker/cli/table.h"
 
 #include <limits.h>
 
@@ -20,30 +19,6 @@ static void render_counts(struct buf *out, const json_t *result)
 	const json_t *sync = json_object_get(result, "sync");
 	buf_printf(out, "Pushed %lld, pulled %lld, deleted %lld.\n", count_of(sync, "pushed"),
 		   count_of(sync, "pulled"), count_of(sync, "deleted"));
-}
-
-static void render_plan(struct buf *out, const json_t *result)
-{
-	const json_t *plan = json_object_get(result, "plan");
-	AUTO_TABLE struct table table = { .columns = 3 };
-	for (size_t i = 0; i < json_array_size(plan); i++) {
-		const json_t *step = json_array_get(plan, i);
-		output_add_member(table_cell(&table), step, "direction");
-		output_add_member(table_cell(&table), step, "action");
-		struct buf *cell = table_cell(&table);
-		output_add_member(cell, step, "path");
-		if (json_is_string(json_object_get(step, "reason"))) {
-			buf_add_str(cell, " (");
-			output_add_member(cell, step, "reason");
-			buf_add_char(cell, ')');
-		}
-	}
-	table_render(out, &table);
-	json_int_t more = count_of(result, "planCount") - (json_int_t)json_array_size(plan);
-	if (more > 0)
-		buf_printf(out, "And %lld more.\n", more);
-	else if (json_array_size(plan) == 0)
-		buf_add_str(out, "Nothing to sync.\n");
 }
 
 static void add_number(struct buf *out, const json_t *turn, const char *key)
@@ -152,7 +127,7 @@ static int run(const struct invocation *invocation, struct err *err)
 	rpc_renderer *render = render_counts;
 	if (dry_run) {
 		json_object_set_new(params, "dryRun", json_true());
-		render = render_plan;
+		render = sync_report_plan;
 	} else if (lists) {
 		json_object_set_new(params, "list", json_true());
 		render = render_turns;

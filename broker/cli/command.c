@@ -8,6 +8,8 @@ const struct command_group command_groups[] = {
 	{ "Work in a sandbox",
 	  COMMANDS(&command_exec, &command_read, &command_write, &command_ls, &command_edit,
 		   &command_apply_patch, &command_cp, &command_ports, &command_process) },
+	{ "Exchange changes in remote mode",
+	  COMMANDS(&command_diff, &command_pull, &command_push) },
 	{ "Look after a mirror", COMMANDS(&command_sync, &command_conflicts) },
 	{ "Manage sandboxes", COMMANDS(&command_list, &command_explain, &command_doctor,
 				       &command_recreate, &command_stop, &command_log) },

@@ -1,6 +1,7 @@
 #include "broker/cli/sync_report.h"
 
 #include "broker/cli/output.h"
+#include "broker/cli/table.h"
 
 #include <unistd.h>
 
@@ -50,6 +51,31 @@ void sync_report_show(const json_t *sync)
 			  "%" JSON_INTEGER_FORMAT "` brings them back",
 			  deleted, turn);
 	output_notice(message);
+}
+
+void sync_report_plan(struct buf *out, const json_t *result)
+{
+	const json_t *plan = json_object_get(result, "plan");
+	AUTO_TABLE struct table table = { .columns = 3 };
+	for (size_t i = 0; i < json_array_size(plan); i++) {
+		const json_t *step = json_array_get(plan, i);
+		output_add_member(table_cell(&table), step, "direction");
+		output_add_member(table_cell(&table), step, "action");
+		struct buf *cell = table_cell(&table);
+		output_add_member(cell, step, "path");
+		if (json_is_string(json_object_get(step, "reason"))) {
+			buf_add_str(cell, " (");
+			output_add_member(cell, step, "reason");
+			buf_add_char(cell, ')');
+		}
+	}
+	table_render(out, &table);
+	json_int_t more = json_integer_value(json_object_get(result, "planCount")) -
+			  (json_int_t)json_array_size(plan);
+	if (more > 0)
+		buf_printf(out, "And %lld more.\n", more);
+	else if (json_array_size(plan) == 0)
+		buf_add_str(out, "Nothing to sync.\n");
 }
 
 int sync_report_check(const json_t *sync, struct err *err)

@@ -7,5 +7,7 @@
 void sync_report_paths(const char *label, const json_t *list, const json_t *count);
 /* To stderr: conflicts, skipped paths and many deletions; nothing if all is well or for NULL. */
 void sync_report_show(const json_t *sync);
+/* Renders a dry run's `plan`. */
+void sync_report_plan(struct buf *out, const json_t *result);
 /* Fails with the error of an incomplete sync-back. */
 int sync_report_check(const json_t *sync, struct err *err);

@@ -10,7 +10,7 @@
 #define MAX_LINK_HOPS 40
 #define LEADS_OUT "it is a symlink that may lead out of the workspace"
 
-static bool has_withheld_name(const char *path)
+bool path_has_withheld_name(const char *path)
 {
 	AUTO_FREE char *copy = xstrdup(path);
 	for (char *rest = copy, *name; (name = strsep(&rest, "/"));)
@@ -65,7 +65,7 @@ static const char *link_objection(const struct mirror *mirror, const struct arri
 	AUTO_FREE char *folder = path_parent(arrival->path);
 	AUTO_FREE char *joined = path_join(folder, arrival->target);
 	AUTO_FREE char *destination = path_normalize(joined);
-	if (has_withheld_name(destination))
+	if (path_has_withheld_name(destination))
 		return "it is a symlink into .git";
 	return resolves_outside(mirror->workspace.path, destination) ? LEADS_OUT : NULL;
 }
@@ -98,7 +98,7 @@ struct judgement judge_arrival(struct mirror *mirror, const struct arrival *arri
 {
 	if (version_equal(&arrival->now, &arrival->base))
 		return (struct judgement){ .verdict = VERDICT_AGREED };
-	if (has_withheld_name(arrival->path))
+	if (path_has_withheld_name(arrival->path))
 		return (struct judgement){ .verdict = VERDICT_DECLINE, .reason = SCAN_REASON_GIT };
 
 	struct sighting seen = sighting_take(&mirror->replica, arrival->path);

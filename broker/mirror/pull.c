@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "broker/mirror/judge.h"
+#include "broker/mirror/merge.h"
 #include "sync/gateway/conflicts.h"
 #include "sync/gateway/history.h"
 
@@ -95,34 +96,6 @@ static void apply(struct pull *pull, const struct arrival *arrival, const struct
 	}
 }
 
-static void decide(struct pull *pull, const struct arrival *arrival)
-{
-	struct replica *replica = &pull->mirror->replica;
-	struct judgement judgement = judge_arrival(pull->mirror, arrival);
-	struct item *item = replica_reach(replica, arrival->path);
-	replica_set_base(replica, item, &arrival->base);
-	/* The cell repeats the base when a push did not hold, perhaps for a shortcut. */
-	if (version_equal(&arrival->now, &arrival->base))
-		item->flags |= ITEM_WHOLE;
-
-	if (judgement.verdict == VERDICT_AGREED) {
-		settle(pull, arrival);
-	} else if (pull->visit->options.one_way) {
-		remarks_add(&pull->visit->outcome.skipped, arrival->path, "workspaceAccess is ro");
-		settle(pull, arrival);
-	} else if (judgement.verdict == VERDICT_APPLY) {
-		apply(pull, arrival, &judgement.seen);
-	} else if (judgement.verdict == VERDICT_CONFLICT) {
-		keep_conflict(pull, arrival, judgement.reason);
-	} else {
-		remarks_add(&pull->visit->outcome.skipped, arrival->path, judgement.reason);
-		if (judgement.verdict == VERDICT_DECLINE)
-			answer(pull, arrival, SETTLE_DECLINE);
-		else
-			pull->visit->outcome.deferred |= arrival->now.kind != KIND_ABSENT;
-	}
-}
-
 static void keep_replaced(struct pull *pull, struct arrival *arrival)
 {
 	struct visit *visit = pull->visit;
@@ -142,6 +115,69 @@ static void keep_replaced(struct pull *pull, struct arrival *arrival)
 			     arrival->now.kind == KIND_ABSENT, &err) == 0;
 	if (!arrival->is_kept && err.sys_errno != ENOENT)
 		fail(pull, arrival, &err);
+}
+
+/* Returns false if the two sides' changes cannot be merged. */
+static bool merge(struct pull *pull, const struct arrival *arrival, const struct version *local)
+{
+	struct visit *visit = pull->visit;
+	struct arrival merged;
+	struct err err;
+	if (!visit->merged || !merge_stage(&merged, pull->mirror, &pull->delivery, arrival, local))
+		return false;
+	keep_replaced(pull, &merged);
+	struct judgement judgement = judge_arrival(pull->mirror, &merged);
+	bool done = judgement.verdict == VERDICT_AGREED ||
+		    (judgement.verdict == VERDICT_APPLY && merged.is_kept &&
+		     history_flush(visit->history, &err) == 0 &&
+		     apply_arrival(&pull->delivery, &merged, &judgement.seen) == APPLY_DONE);
+	unlinkat(pull->delivery.staging_fd, merged.staged, 0);
+	if (!done)
+		return false;
+	json_t *file = json_object();
+	json_set_name(file, "path", span_of(arrival->path));
+	json_array_append_new(visit->merged, file);
+	visit->outcome.pulled++;
+	settle(pull, arrival);
+	return true;
+}
+
+static void decide(struct pull *pull, const struct arrival *arrival)
+{
+	struct replica *replica = &pull->mirror->replica;
+	struct judgement judgement = judge_arrival(pull->mirror, arrival);
+	struct item *item = replica_reach(replica, arrival->path);
+	replica_set_base(replica, item, &arrival->base);
+	/* The cell repeats the base when a push did not hold, perhaps for a shortcut. */
+	if (version_equal(&arrival->now, &arrival->base))
+		item->flags |= ITEM_WHOLE;
+
+	bool merged = judgement.verdict == VERDICT_CONFLICT &&
+		      merge(pull, arrival, &judgement.seen.version);
+	if (pull->visit->merged && arrival->state == ARRIVAL_READY &&
+	    kind_is_file(arrival->now.kind) && judgement.verdict != VERDICT_DECLINE &&
+	    judgement.verdict != VERDICT_LATER)
+		merge_keep_base(pull->mirror, arrival->path, pull->delivery.staging_fd,
+				arrival->staged);
+	if (merged)
+		return;
+
+	if (judgement.verdict == VERDICT_AGREED) {
+		settle(pull, arrival);
+	} else if (pull->visit->options.one_way) {
+		remarks_add(&pull->visit->outcome.skipped, arrival->path, "workspaceAccess is ro");
+		settle(pull, arrival);
+	} else if (judgement.verdict == VERDICT_APPLY) {
+		apply(pull, arrival, &judgement.seen);
+	} else if (judgement.verdict == VERDICT_CONFLICT) {
+		keep_conflict(pull, arrival, judgement.reason);
+	} else {
+		remarks_add(&pull->visit->outcome.skipped, arrival->path, judgement.reason);
+		if (judgement.verdict == VERDICT_DECLINE)
+			answer(pull, arrival, SETTLE_DECLINE);
+		else
+			pull->visit->outcome.deferred |= arrival->now.kind != KIND_ABSENT;
+	}
 }
 
 static bool changes_rules(const struct pull *pull)
@@ -199,6 +235,8 @@ static int take_batch(struct pull *pull, struct err *err)
 	if (pull->delivery.count == 0)
 		return 0;
 	delivery_flush(&pull->delivery);
+	if (visit->merged)
+		merge_fetch_bases(visit, &pull->delivery);
 	AUTO_GATE struct gate *gate = workspace_lock(visit->call->broker, &pull->mirror->workspace);
 	bool new_rules = changes_rules(pull);
 	if (mirror_refresh(pull->mirror, visit->call, &visit->options, false, err) < 0 ||
@@ -248,6 +286,34 @@ enum pull_result pull_changes(struct visit *visit, struct stream *stream, struct
 	return found < 0 ? PULL_FAILED : pull.again ? PULL_AGAIN : PULL_DONE;
 }
 
+enum pull_result pull_bases(struct strv *refused, struct visit *visit, struct stream *stream,
+			    struct err *err)
+{
+	struct mirror *mirror = visit->mirror;
+	AUTO_DELIVERY struct delivery delivery;
+	start_delivery(&delivery, visit);
+	enum pull_result result = PULL_DONE;
+	int found;
+	for (; (found = next_arrival(&delivery, stream, err)) > 0;
+	     delivery_end_batch(&delivery, err)) {
+		const struct arrival *arrival = &delivery.arrivals[0];
+		struct item *item = replica_find(&mirror->replica, arrival->path);
+		if (version_equal(item ? &item->base : &(struct version){ 0 }, &arrival->base))
+			continue;
+		item = replica_reach(&mirror->replica, arrival->path);
+		mirror_settle(mirror, item, &arrival->base);
+		strv_add(refused, arrival->path);
+		if (version_equal(&arrival->now, &arrival->base)) {
+			item->flags |= ITEM_WHOLE;
+			result = PULL_AGAIN;
+		} else {
+			remarks_add(&visit->outcome.skipped, arrival->path,
+				    "the sandbox has changed it too; run `sandbox pull` first");
+		}
+	}
+	return found < 0 ? PULL_FAILED : result;
+}
+
 void plan_add(json_t *plan, const char *path, const char *direction, const char *action,
 	      const char *reason)
 {
@@ -265,6 +331,15 @@ const char *plan_action(const struct version *base, const struct version *now)
 					   "update";
 }
 
+/* Whether it merges shows only with the content at hand. */
+static bool may_merge(const struct visit *visit, const struct arrival *arrival,
+		      const struct judgement *judgement)
+{
+	return visit->merged && judgement->verdict == VERDICT_CONFLICT &&
+	       kind_is_file(arrival->base.kind) && kind_is_file(arrival->now.kind) &&
+	       kind_is_file(judgement->seen.version.kind);
+}
+
 int pull_plan(json_t *plan, struct visit *visit, struct stream *stream, struct err *err)
 {
 	AUTO_DELIVERY struct delivery delivery;
@@ -278,6 +353,9 @@ int pull_plan(json_t *plan, struct visit *visit, struct stream *stream, struct e
 		else if (judgement.verdict == VERDICT_APPLY)
 			plan_add(plan, arrival->path, "pull",
 				 plan_action(&arrival->base, &arrival->now), NULL);
+		else if (may_merge(visit, arrival, &judgement))
+			plan_add(plan, arrival->path, "pull", "merge",
+				 "a conflict if the changes overlap");
 		else if (judgement.verdict != VERDICT_AGREED)
 			plan_add(plan, arrival->path, "pull",
 				 judgement.verdict == VERDICT_CONFLICT ? "conflict" : "skip",

@@ -13,6 +13,9 @@ enum pull_result {
 enum pull_result pull_changes(struct visit *visit, struct stream *stream, struct err *err);
 /* As pull_changes(), but only appends to a dry run's plan. */
 int pull_plan(json_t *plan, struct visit *visit, struct stream *stream, struct err *err);
+/* After a push that takes nothing back: corrects the bases, and lists what did not hold. */
+enum pull_result pull_bases(struct strv *refused, struct visit *visit, struct stream *stream,
+			    struct err *err);
 /* Appends one step to a plan. reason may be NULL. */
 void plan_add(json_t *plan, const char *path, const char *direction, const char *action,
 	      const char *reason);

@@ -2,10 +2,12 @@
 
 #include "base/text.h"
 #include "base/thread.h"
+#include "broker/mirror/merge.h"
 #include "broker/mirror/pull.h"
 #include "broker/mirror/push.h"
 #include "sync/change.h"
 #include "sync/gateway/history.h"
+#include "sync/path_set.h"
 
 #include <inttypes.h>
 
@@ -20,6 +22,7 @@ json_t *visit_end(struct visit *visit)
 	mirror_release(visit->mirror);
 	mirror_options_clear(&visit->options);
 	outcome_clear(&visit->outcome);
+	json_decref(visit->merged);
 	free(visit);
 	return sync;
 }
@@ -100,21 +103,27 @@ static enum pull_result take_report(struct visit *visit, const struct report *re
 	return result;
 }
 
-/* A turn of its own, up to the head of its report. It is not the call's, so no cancel cuts it. */
-static struct stream *start_turn(struct report *report, struct visit *visit, enum turn_flag flags,
-				 bool with_push, struct err *err)
+static int run_turn(struct report *report, struct visit *visit, struct stream *stream,
+		    enum turn_flag flags, bool with_push, struct err *err)
 {
 	struct message done;
-	AUTO_STREAM struct stream *stream = push_open(visit, flags & TURN_THOROUGH, err);
-	if (!stream)
-		return NULL;
 	if (push_send(visit, stream, flags, with_push, err) == 0 &&
 	    stream_send(stream, OP_SYNC, NO_PAYLOAD, err) == 0 &&
 	    stream_expect(&done, stream, MSG_DONE, err) == 0 &&
 	    receive_report(report, visit, stream, err) == 0)
-		return mem_take(&stream);
+		return 0;
 	visit->mirror->peer = 0;
-	return NULL;
+	return -1;
+}
+
+/* A turn of its own, up to the head of its report. It is not the call's, so no cancel cuts it. */
+static struct stream *start_turn(struct report *report, struct visit *visit, enum turn_flag flags,
+				 bool with_push, struct err *err)
+{
+	AUTO_STREAM struct stream *stream = push_open(visit, flags & TURN_THOROUGH, err);
+	if (!stream || run_turn(report, visit, stream, flags, with_push, err) < 0)
+		return NULL;
+	return mem_take(&stream);
 }
 
 static enum pull_result take_turn(struct visit *visit, enum turn_flag flags, bool with_push,
@@ -198,12 +207,63 @@ int visit_sync(struct visit *visit, bool with_push, struct err *err)
 	if (take_turns(visit, TURN_THOROUGH, with_push, err) < 0)
 		return -1;
 	/* The sandbox learns of the outcome, and gets the local side of any conflict. */
-	bool more = with_push &&
+	bool more = (with_push || visit->merged) &&
 		    (visit->mirror->unsettled || visit->outcome.conflicts.count > conflicts);
-	return more && !visit->outcome.failure ? take_turns(visit, TURN_EVERYTHING, true, err) : 0;
+	return more && !visit->outcome.failure ?
+		       take_turns(visit, TURN_EVERYTHING, with_push, err) :
+		       0;
 }
 
-int visit_plan(struct visit *visit, struct err *err)
+/* Sets `sent` to the paths that it tried to push, and `refused` to those that did not hold. */
+static enum pull_result push_turn(struct strv *refused, struct strv *sent, struct visit *visit,
+				  struct err *err)
+{
+	struct mirror *mirror = visit->mirror;
+	struct report report = { 0 };
+	AUTO_CHANGES struct changes changes = { 0 };
+	AUTO_STREAM struct stream *stream = push_open(visit, true, err);
+	if (!stream)
+		return PULL_FAILED;
+	changes_plan(&changes, &mirror->replica, 0);
+	for (size_t i = 0; i < changes.count; i++)
+		strv_add(sent, changes.items[i].path);
+	path_set_settle(sent);
+	if (run_turn(&report, visit, stream, TURN_THOROUGH | TURN_NAMES_ONLY | TURN_EVERYTHING,
+		     true, err) < 0)
+		return turn_is_stale(err) ? PULL_AGAIN : PULL_FAILED;
+	if (check_limit(&report, visit, err) < 0)
+		return err_wrap(err, "the push was sent, but cannot be checked");
+	return pull_bases(refused, visit, stream, err);
+}
+
+int visit_push_only(struct visit *visit, struct err *err)
+{
+	struct mirror *mirror = visit->mirror;
+	AUTO_STRV struct strv sent = { 0 }, refused = { 0 };
+	LOCK_SCOPE(&mirror->lock);
+	enum pull_result result = PULL_AGAIN;
+	/* A file that was sent by a shortcut may need a second turn. */
+	for (int round = 0; round < 2 && result == PULL_AGAIN; round++) {
+		strv_clear(&refused);
+		result = push_turn(&refused, &sent, visit, err);
+	}
+	if (result == PULL_FAILED || (result == PULL_AGAIN && !mirror->peer)) {
+		mirror->peer = 0;
+		return -1;
+	}
+	path_set_settle(&refused);
+	visit->outcome.pushed = 0;
+	for (size_t i = 0; i < sent.count; i++) {
+		if (path_set_has(&refused, sent.items[i]))
+			continue;
+		visit->outcome.pushed++;
+		merge_keep_base(mirror, sent.items[i], mirror->replica.root_fd, sent.items[i]);
+	}
+	call_set(visit->call, "refusedCount", json_integer((json_int_t)refused.count));
+	return 0;
+}
+
+int visit_plan(struct visit *visit, bool with_push, struct err *err)
 {
 	LOCK_SCOPE(&visit->mirror->lock);
 	struct report report = { 0 };
@@ -221,7 +281,8 @@ int visit_plan(struct visit *visit, struct err *err)
 					json_string_value(json_object_get(step, "path")), step);
 
 	AUTO_CHANGES struct changes changes = { 0 };
-	changes_plan(&changes, &visit->mirror->replica, 0);
+	if (with_push)
+		changes_plan(&changes, &visit->mirror->replica, 0);
 	for (size_t i = 0; i < changes.count; i++) {
 		const struct change *change = &changes.items[i];
 		if (!json_object_get(conflicting, change->path))

@@ -15,6 +15,8 @@ struct visit {
 	bool report_due;
 	/* Clashes have been dealt with once; any that are left do not hold the request up. */
 	bool reconciled;
+	/* For `pull`, the files in which it has merged both sides' changes. Otherwise NULL. */
+	json_t *merged;
 };
 
 /* With `as_stored`, it goes by the options of the sandbox's last call, not by the call's config. */
@@ -34,4 +36,6 @@ void visit_doubt(struct visit *visit);
 /* Scans both sides in full and takes turns until they agree. Single files fail in the outcome. */
 int visit_sync(struct visit *visit, bool with_push, struct err *err);
 /* Sets the call's `plan` to what visit_sync() would do. */
-int visit_plan(struct visit *visit, struct err *err);
+int visit_plan(struct visit *visit, bool with_push, struct err *err);
+/* Sends the local changes and takes none. Sets the call's `refusedCount`. */
+int visit_push_only(struct visit *visit, struct err *err);

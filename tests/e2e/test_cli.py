@@ -18,6 +18,7 @@ from harness import PATIENCE, Sleeper, is_alive, is_locked, pids_with_argument, 
 
 COMMANDS = [
     *("exec", "read", "write", "ls", "edit", "apply-patch", "cp", "ports", "process"),
+    *("diff", "pull", "push"),
     *("sync", "conflicts"),
     *("list", "explain", "doctor", "recreate", "stop", "log"),
     *("init", "serve", "mcp", "shutdown", "help"),

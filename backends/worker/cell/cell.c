@@ -4,6 +4,7 @@
 #include "backends/worker/cell/exec.h"
 #include "backends/worker/cell/mirror.h"
 #include "backends/worker/cell/ports.h"
+#include "backends/worker/cell/seed_diff.h"
 #include "backends/worker/cell/setup.h"
 #include "backends/worker/files/files.h"
 #include "backends/worker/service.h"
@@ -71,6 +72,10 @@ static int dispatch(struct place *place, struct mirror_turn *turn, struct stream
 		return -1;
 	if (request.type == OP_SYNC && turn)
 		return mirror_answer_sync(turn, err);
+	if (request.type == OP_DIFF && turn)
+		return seed_diff_serve(turn, err);
+	if (request.type == OP_SEED_READ)
+		return seed_read_serve(cell.state_fd, stream, err);
 	bool needs_setup = setup_is_due(place);
 	if (place_enter(place, &cell.warden, needs_setup || request.type == OP_EXEC, stream, err) <
 		    0 ||

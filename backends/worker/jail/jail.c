@@ -157,6 +157,7 @@ static struct jail *enter(struct warden *warden, struct jail *wanted, const stru
 	return jail_hold(warden->jail);
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it cannot count a jail's holders. */
 struct jail *warden_enter(struct warden *warden, struct span encoded_spec,
 			  const struct folders *folders, bool for_command, struct stream *stream,
 			  struct err *err)
@@ -184,6 +185,7 @@ struct jail *warden_enter(struct warden *warden, struct span encoded_spec,
 			&seen_later);
 	return jail;
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 void warden_init(struct warden *warden, int root_fd)
 {

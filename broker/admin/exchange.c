@@ -1,0 +1,82 @@
+/* `diff`, `pull` and `push`: a remote-mode sandbox takes a mirror's turn when it is asked to. */
+#include "base/text.h"
+#include "broker/admin/admin.h"
+#include "broker/bridge/bridge.h"
+#include "broker/mirror/seed_diff.h"
+#include "broker/params.h"
+#include "broker/scope.h"
+
+static int check_remote(const struct record *wanted, const struct call *call, struct err *err)
+{
+	if (text_equal(wanted->workspace_mode, workspace_mode_name(WORKSPACE_REMOTE)))
+		return 0;
+	err_set(err, ERR_UNSUPPORTED, "%s is for remote mode, and the workspace mode is %s",
+		call->method, wanted->workspace_mode);
+	err_hint(err, record_is_mirrored(wanted) ?
+			      "A mirror's changes come back by themselves; see `sandbox sync`." :
+			      "The sandbox works in the local folder itself.");
+	return settings_blame(call->settings, "workspaceMode", err);
+}
+
+/* `allowed` has a bit for each workspace access that the method makes sense under. */
+static struct visit *begin(struct call *call, unsigned allowed, struct err *err)
+{
+	AUTO_RECORD struct record wanted = { 0 }, existing = { 0 };
+	if (call_resolve(call, err) < 0 || settings_check_call(call->settings, err) < 0 ||
+	    settings_check_workspace(call->settings, err) < 0 ||
+	    scope_describe(&wanted, call->settings, call->broker->registry, err) < 0 ||
+	    check_remote(&wanted, call, err) < 0)
+		return NULL;
+	if (!(allowed & 1U << call->settings->access)) {
+		err_set(err, ERR_UNSUPPORTED, "there is nothing to %s: workspaceAccess is %s",
+			call->method, wanted.access);
+		err_hint(err, "`sandbox cp` copies files in and out of a private workspace.");
+		settings_blame(call->settings, "workspaceAccess", err);
+		return NULL;
+	}
+	int found = registry_find(&existing, call->broker->registry, wanted.name, err);
+	if (found == 0) {
+		err_set(err, ERR_NOT_FOUND, "there is no sandbox %s yet", wanted.name);
+		err_hint(err,
+			 "The first tool call makes it; `sandbox list` shows those there are.");
+	}
+	struct passage *passage = found > 0 ? bridge_reach(call, err) : NULL;
+	if (passage && !passage->visit)
+		passage->visit = visit_begin(call, passage, false, err);
+	return passage ? passage->visit : NULL;
+}
+
+int admin_diff(struct call *call, struct err *err)
+{
+	bool counts_only = false;
+	if (param_bool(&counts_only, call->params, "stat", err) < 0)
+		return -1;
+	struct visit *visit = begin(call, 1U << ACCESS_RW | 1U << ACCESS_NONE, err);
+	return visit ? seed_diff(visit, counts_only, err) : -1;
+}
+
+int admin_pull(struct call *call, struct err *err)
+{
+	bool dry_run = false;
+	if (param_bool(&dry_run, call->params, "dryRun", err) < 0)
+		return -1;
+	struct visit *visit = begin(call, 1U << ACCESS_RW, err);
+	if (!visit)
+		return -1;
+	visit->merged = json_array();
+	if (dry_run)
+		return visit_plan(visit, false, err);
+	int status = visit_sync(visit, false, err);
+	call_set(call, "merged", json_incref(visit->merged));
+	if (status == 0 || visit->outcome.pulled + visit->outcome.deleted == 0)
+		return status;
+	/* The result tells how far it got. */
+	outcome_fail(&visit->outcome, err);
+	return 0;
+}
+
+int admin_push(struct call *call, struct err *err)
+{
+	struct visit *visit = begin(call, 1U << ACCESS_RW | 1U << ACCESS_RO, err);
+	return visit ? visit_push_only(visit, err) : -1;
+}

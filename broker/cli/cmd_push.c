@@ -1,0 +1,40 @@
+#include "broker/cli/rpc.h"
+
+static json_int_t count_of(const json_t *result, const char *key)
+{
+	return json_integer_value(json_object_get(json_object_get(result, "sync"), key));
+}
+
+static void render_pushed(struct buf *out, const json_t *result)
+{
+	buf_printf(out, "Pushed %lld.\n", count_of(result, "pushed"));
+}
+
+static int run(const struct invocation *invocation, struct err *err)
+{
+	json_auto_t *params = json_object();
+	json_auto_t *result = rpc_run(
+		invocation, &(struct rpc){ .method = "push", .params = params, .tool = true }, err);
+	if (!result)
+		return -1;
+	int status = rpc_print(invocation, result, render_pushed, err);
+	return status == 0 && json_integer_value(json_object_get(result, "refusedCount")) > 0 ?
+		       EXIT_FAILURE :
+		       status;
+}
+
+static const struct example examples[] = {
+	{ "Give the sandbox what has changed here", "sandbox push" },
+	{ 0 },
+};
+
+const struct command command_push = {
+	.name = "push",
+	.usage = "",
+	.summary = "Send local changes to a remote-mode sandbox",
+	.details =
+		"A file that the sandbox has changed too is left alone, and the exit status is 1:\n"
+		"`sandbox pull` merges it first.",
+	.examples = examples,
+	.run = run,
+};

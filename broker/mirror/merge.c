@@ -1,0 +1,168 @@
+#include "broker/mirror/merge.h"
+
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "broker/mirror/judge.h"
+#include "broker/mirror/seed_diff.h"
+#include "sync/gateway/libgit2.h"
+#include "sync/path_set.h"
+
+#include <fcntl.h>
+#include <git2.h>
+
+#define MERGE_MAX_BYTES (4 * MIB)
+/* In the mirror's folder. A copy is used only if it has the base's digest, so none is flushed. */
+#define BASES_FOLDER "bases"
+#define MERGED_NAME "merged"
+
+static bool is_mergeable(struct span content)
+{
+	return content.len <= MERGE_MAX_BYTES &&
+	       (content.len == 0 || !memchr(content.data, '\0', content.len));
+}
+
+static bool read_text(struct buf *out, int dir_fd, const char *path)
+{
+	struct stat status;
+	AUTO_FD int fd = confine_open(dir_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+	       (size_t)status.st_size <= MERGE_MAX_BYTES &&
+	       fd_read_all(out, fd, MERGE_MAX_BYTES) == 0 && is_mergeable(buf_span(out));
+}
+
+static bool read_version(struct buf *out, int dir_fd, const char *path,
+			 const struct version *version)
+{
+	if (!kind_is_file(version->kind) || !read_text(out, dir_fd, path))
+		return false;
+	struct digest digest = digest_of(buf_span(out));
+	return digest_equal(&digest, &version->digest);
+}
+
+static char *base_name(const char *path)
+{
+	char hex[DIGEST_HEX_SIZE];
+	struct digest digest = digest_of(span_of(path));
+	hex_encode(hex, digest.bytes, DIGEST_BYTES);
+	return xasprintf(BASES_FOLDER "/%s", hex);
+}
+
+static bool read_base(struct buf *out, const struct mirror *mirror, const struct arrival *arrival)
+{
+	AUTO_FREE char *name = base_name(arrival->path);
+	return read_version(out, mirror->dir_fd, name, &arrival->base);
+}
+
+static void store_base(const struct mirror *mirror, const char *path, struct span content)
+{
+	AUTO_FREE char *name = base_name(path);
+	mkdirat(mirror->dir_fd, BASES_FOLDER, 0700);
+	AUTO_FD int fd = confine_open(mirror->dir_fd, name, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+	if (fd >= 0 && fd_write_all(fd, content.data, content.len) < 0)
+		unlinkat(mirror->dir_fd, name, 0);
+}
+
+void merge_keep_base(const struct mirror *mirror, const char *path, int dir_fd, const char *name)
+{
+	AUTO_BUF struct buf content = { 0 };
+	if (read_text(&content, dir_fd, name))
+		store_base(mirror, path, buf_span(&content));
+}
+
+static bool lacks_base(struct mirror *mirror, const struct arrival *arrival)
+{
+	AUTO_BUF struct buf base = { 0 };
+	return arrival->state == ARRIVAL_READY && kind_is_file(arrival->base.kind) &&
+	       kind_is_file(arrival->now.kind) && arrival->size <= MERGE_MAX_BYTES &&
+	       judge_arrival(mirror, arrival).verdict == VERDICT_CONFLICT &&
+	       !read_base(&base, mirror, arrival);
+}
+
+static int ask_for(struct stream *stream, const struct strv *paths, struct err *err)
+{
+	if (stream_send(stream, OP_SEED_READ, NO_PAYLOAD, err) < 0)
+		return -1;
+	for (size_t i = 0; i < paths->count; i++) {
+		AUTO_BUF struct buf payload = { 0 };
+		wire_put_str(&payload, paths->items[i]);
+		if (stream_send(stream, MSG_DATA, buf_span(&payload), err) < 0)
+			return -1;
+	}
+	return stream_send(stream, MSG_END, NO_PAYLOAD, err);
+}
+
+void merge_fetch_bases(struct visit *visit, const struct delivery *delivery)
+{
+	AUTO_STRV struct strv paths = { 0 };
+	for (size_t i = 0; i < delivery->count; i++)
+		if (lacks_base(visit->mirror, &delivery->arrivals[i]))
+			strv_add(&paths, delivery->arrivals[i].path);
+	if (paths.count == 0)
+		return;
+	path_set_settle(&paths);
+
+	struct err ignored;
+	struct message message;
+	struct passage without_turn = *visit->passage;
+	without_turn.visit = NULL;
+	AUTO_STREAM struct stream *stream = passage_open(&without_turn);
+	if (ask_for(stream, &paths, &ignored) < 0)
+		return;
+	for (size_t i = 0;
+	     i < paths.count && stream_expect(&message, stream, MSG_SEEDED, &ignored) == 0; i++) {
+		AUTO_FREE char *path = xstrdup(wire_str(&message.wire));
+		AUTO_BUF struct buf content = { 0 };
+		if (!path_set_has(&paths, path) ||
+		    seed_diff_receive_content(&content, NULL, stream, &ignored) < 0)
+			return;
+		if (is_mergeable(buf_span(&content)))
+			store_base(visit->mirror, path, buf_span(&content));
+	}
+}
+
+static git_merge_file_input input_of(const struct buf *content)
+{
+	return (git_merge_file_input){ .version = GIT_MERGE_FILE_INPUT_VERSION,
+				       .ptr = buf_span(content).data,
+				       .size = content->len };
+}
+
+static bool merge_texts(struct buf *out, const struct buf *base, const struct buf *ours,
+			const struct buf *theirs)
+{
+	git_merge_file_input inputs[] = { input_of(base), input_of(ours), input_of(theirs) };
+	git_merge_file_result result = { 0 };
+	libgit2_start();
+	bool clean = git_merge_file(&result, &inputs[0], &inputs[1], &inputs[2], NULL) == 0 &&
+		     result.automergeable;
+	if (clean && result.len > 0)
+		buf_add(out, result.ptr, result.len);
+	git_merge_file_result_free(&result);
+	return clean;
+}
+
+bool merge_stage(struct arrival *merged, const struct mirror *mirror,
+		 const struct delivery *delivery, const struct arrival *arrival,
+		 const struct version *local)
+{
+	AUTO_BUF struct buf base = { 0 }, ours = { 0 }, theirs = { 0 }, result = { 0 };
+	if (arrival->state != ARRIVAL_READY || !read_base(&base, mirror, arrival) ||
+	    !read_version(&ours, mirror->replica.root_fd, arrival->path, local) ||
+	    !read_version(&theirs, delivery->staging_fd, arrival->staged, &arrival->now) ||
+	    !merge_texts(&result, &base, &ours, &theirs))
+		return false;
+	uint8_t kind = local->kind == arrival->base.kind ? arrival->now.kind : local->kind;
+	*merged = (struct arrival){ .path = arrival->path,
+				    .base = *local,
+				    .now = { kind, digest_of(buf_span(&result)) },
+				    .size = result.len,
+				    .mode = arrival->mode,
+				    .staged = MERGED_NAME };
+	AUTO_FD int fd = confine_open(delivery->staging_fd, MERGED_NAME,
+				      O_WRONLY | O_CREAT | O_EXCL, arrival->mode);
+	if (fd >= 0 && fd_write_all(fd, result.data, result.len) == 0 && fsync(fd) == 0)
+		return true;
+	unlinkat(delivery->staging_fd, MERGED_NAME, 0);
+	return false;
+}

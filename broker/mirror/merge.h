@@ -1,0 +1,20 @@
+/*
+ * Merging a text file that both sides changed, for `pull`. The version that both started from is
+ * the one last pulled or pushed, of which the gateway keeps a copy, or else the seed's.
+ */
+#pragma once
+
+#include "broker/mirror/visit.h"
+#include "sync/delivery.h"
+
+/* Keeps a copy of `name` in dir_fd as the base of `path`, if it could ever be merged. */
+void merge_keep_base(const struct mirror *mirror, const char *path, int dir_fd, const char *name);
+/* Gets from the seed the bases that the batch needs. What cannot be had becomes a conflict. */
+void merge_fetch_bases(struct visit *visit, const struct delivery *delivery);
+/*
+ * If the changes do not overlap, stages the result and makes `merged` the change from the local
+ * version to it. That borrows the path, and its staged file is the caller's to remove.
+ */
+bool merge_stage(struct arrival *merged, const struct mirror *mirror,
+		 const struct delivery *delivery, const struct arrival *arrival,
+		 const struct version *local);
