@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import zlib
 from contextlib import ExitStack, closing
 
 import pytest
@@ -9,6 +10,11 @@ import pytest
 from harness import Broker, Lab, Relay, Sshd, SshdOptions, Unavailable, wait_for
 from harness.levels import LEVELS, BubblewrapStandIn, installed_bubblewrap
 from harness.mirror import Mirror
+
+
+def pytest_collection_modifyitems(items):
+    """Workers are dealt runs of neighbours, so slow files are scattered and the slowest lead."""
+    items.sort(key=lambda item: ("slow" not in item.keywords, zlib.crc32(item.nodeid.encode())))
 
 
 @pytest.hookimpl(hookwrapper=True)

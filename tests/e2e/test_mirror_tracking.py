@@ -5,6 +5,7 @@ import mmap
 import os
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -155,7 +156,11 @@ def limit_inotify(lab, cleanup):
 
 
 def watches(pid):
-    return sum(p.read_text().count("inotify wd:") for p in Path(f"/proc/{pid}/fdinfo").iterdir())
+    count = 0
+    for info in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with suppress(FileNotFoundError):  # closed since it was listed
+            count += info.read_text().count("inotify wd:")
+    return count
 
 
 @pytest.mark.parametrize(("name", "limit"), [("watches", 5), ("instances", 0)])

@@ -173,6 +173,7 @@ def test_a_cell_killed_during_the_break_gives_an_unknown_outcome(relayed, relay)
     assert api.call("read", path="runs")["content"] == "ran\n"
 
 
+@pytest.mark.slow
 def test_retrying_and_the_grace_both_come_to_an_end(relayed, relay):
     sleeper = Sleeper()
     call = relayed.api().start("exec", command=sleeper.command)
