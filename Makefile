@@ -28,7 +28,7 @@ endif
 base_SOURCES := $(call sources_in,base)
 config_SOURCES := $(call sources_in,config)
 secrets_SOURCES := $(call sources_in,secrets)
-sync_SOURCES := $(call sources_in,sync sync/gateway)
+sync_SOURCES := $(call sources_in,sync sync/gateway sync/git)
 backends_SOURCES := $(call sources_in,backends backends/local backends/ssh)
 broker_SOURCES := $(filter-out %/main.c,\
 	$(call sources_in,broker broker/admin broker/bridge broker/daemon broker/mirror broker/tools broker/tools/text))
@@ -41,7 +41,7 @@ WORKER_SOURCES := $(call sources_in,backends/worker backends/worker/*) backends/
 
 archives_of = $(patsubst %,$(BUILD)/lib/lib%.a,$(1))
 LAYERS := broker backends sync secrets config base
-DAEMON_LIBS = $(call libs_of,jansson yaml-0.1 sqlite3 libcrypto libzstd libgit2 libutf8proc) -lm
+DAEMON_LIBS = $(call libs_of,jansson yaml-0.1 sqlite3 libcrypto libzstd libgit2 zlib libutf8proc) -lm
 
 HELPERS := $(BUILD)/libexec/sandbox-broker
 WORKER := $(HELPERS)/sandbox-worker-$(ARCH)

@@ -243,6 +243,10 @@ static const struct key isolation_keys[] = {
 };
 
 static const struct key git_keys[] = {
+	ROW("history", KEY_ENUM, SETTING(git_history), CHOICES("head", "full", "none"),
+	    .fallback = "'head'", .help = "How much of the current branch a new sandbox gets"),
+	ROW("clone", KEY_BOOL, SETTING(git_clone), .fallback = "false",
+	    .help = "In remote mode, seed only committed work, with full history"),
 	ROW("writable", KEY_BOOL, SETTING(git_writable), .fallback = "false",
 	    .help = "On `local`, whether the sandbox may change `.git`"),
 	{ 0 },

@@ -9,6 +9,7 @@ enum sandbox_mode { MODE_OFF, MODE_NON_MAIN, MODE_ALL };
 enum sandbox_scope { SCOPE_SESSION, SCOPE_AGENT, SCOPE_SHARED };
 enum workspace_access { ACCESS_NONE, ACCESS_RO, ACCESS_RW };
 enum workspace_mode { WORKSPACE_REMOTE, WORKSPACE_MIRROR };
+enum history_depth { HISTORY_HEAD, HISTORY_FULL, HISTORY_NONE };
 
 /* The names that the config uses. */
 const char *sandbox_mode_name(enum sandbox_mode mode);
@@ -106,7 +107,8 @@ struct settings {
 	struct sync_settings sync;
 	struct isolation_settings isolation;
 	struct docker_settings docker;
-	bool git_writable;
+	enum history_depth git_history;
+	bool git_clone, git_writable;
 	struct tools_settings tools;
 
 	/* Why the workspace may not be used, or NULL; see settings_check_workspace(). */

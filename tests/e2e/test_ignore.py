@@ -21,7 +21,7 @@ def git(broker, *args):
 
 def files(broker, *flags):
     """The sandbox's files, less those that hold rules."""
-    found = broker.sh("find . -type f ! -name '.*ignore'", *flags)
+    found = broker.sh("find . -type f ! -name '.*ignore' ! -path './.git/*'", *flags)
     return {name.removeprefix("./") for name in found.splitlines()}
 
 

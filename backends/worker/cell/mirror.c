@@ -47,8 +47,12 @@ static bool ignores(void *context, const char *path, bool is_folder)
 	return mirror->ignore && ignore_matches(mirror->ignore, path, is_folder);
 }
 
-static void skipped(void *mirror, const char *path, const char *reason)
+static void skipped(void *context, const char *path, const char *reason)
 {
+	struct mirror *mirror = context;
+	/* Nobody expects the sandbox's own repository to come back. */
+	if (strcmp(path, ".git") == 0 && faccessat(mirror->tree_fd, ".git/HEAD", F_OK, 0) == 0)
+		return;
 	mirror_skip(mirror, path, reason);
 }
 

@@ -19,7 +19,7 @@ struct creation {
 	struct stream *stream;
 	/* Copies: the request is gone once the seed arrives. */
 	char *name, *owner, *seed_folder;
-	bool has_starter;
+	bool has_starter, has_repository;
 	struct safe_dir base;
 	char *path;
 };
@@ -116,11 +116,25 @@ static int make_folder(int parent_fd, const char *name, struct err *err)
 	return fd_take(&fd);
 }
 
-static int receive_seed(struct creation *creation, int root_fd, int state_fd, struct err *err)
+static int receive_repository(struct stream *stream, int stage_fd, int tree_fd, struct err *err)
+{
+	AUTO_FD int git_fd = make_folder(tree_fd, ".git", err);
+	AUTO_FD int scratch_fd = git_fd < 0 ? -1 : make_folder(stage_fd, "repository", err);
+	if (scratch_fd < 0 || seed_receive(stream, git_fd, scratch_fd, err) < 0)
+		return -1;
+	/* Gone before the flush, it never has to reach the disk. */
+	unlinkat(scratch_fd, SEED_PACK, 0);
+	return 0;
+}
+
+static int receive_seed(struct creation *creation, int stage_fd, int root_fd, int state_fd,
+			struct err *err)
 {
 	AUTO_FD int tree_fd = make_folder(root_fd, creation->seed_folder, err);
 	if (tree_fd < 0 || stream_send(creation->stream, MSG_READY, NO_PAYLOAD, err) < 0 ||
-	    seed_receive(creation->stream, tree_fd, state_fd, err) < 0)
+	    seed_receive(creation->stream, tree_fd, state_fd, err) < 0 ||
+	    (creation->has_repository &&
+	     receive_repository(creation->stream, stage_fd, tree_fd, err) < 0))
 		return -1;
 	/* One flush for all: an fsync for each file takes over ten times as long. */
 	return syncfs(tree_fd) < 0 ? err_sys(err, "cannot flush the seed to disk") : 0;
@@ -155,7 +169,8 @@ static int build(struct creation *creation, int stage_fd, struct err *err)
 	}
 	if (root_mark(state_fd, creation->owner, err) < 0)
 		return -1;
-	if ((*creation->seed_folder && receive_seed(creation, root_fd, state_fd, err) < 0) ||
+	if ((*creation->seed_folder &&
+	     receive_seed(creation, stage_fd, root_fd, state_fd, err) < 0) ||
 	    (creation->has_starter && receive_starter(creation, stage_fd, root_fd, err) < 0))
 		return -1;
 	return file_sync_dir(root_fd) < 0 ? err_sys(err, "cannot flush the root to disk") : 0;
@@ -208,6 +223,7 @@ int create_root(struct stream *stream, struct wire *request, struct err *err)
 	creation.owner = xstrdup(wire_str(request));
 	creation.seed_folder = xstrdup(wire_str(request));
 	creation.has_starter = wire_u8(request);
+	creation.has_repository = wire_u8(request);
 	request->bad |= !is_well_formed(&creation);
 	if (wire_finish(request, "request for a root", err) < 0 ||
 	    create_open_base(&creation.base, stream, base, err) < 0)

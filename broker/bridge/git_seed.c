@@ -1,0 +1,82 @@
+#include "broker/bridge/git_seed.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "broker/bridge/passage.h"
+#include "broker/bridge/workbench.h"
+#include "sync/git/private_repo.h"
+#include "sync/seed.h"
+
+#include <fcntl.h>
+
+void git_seed_clear(struct git_seed *seed)
+{
+	user_repo_close(&seed->local);
+	workbench_drop(&seed->folder);
+	seed->is_clone = false;
+}
+
+static int build(struct git_seed *seed, struct call *call, const struct workspace *workspace,
+		 struct err *err)
+{
+	AUTO_RULE_OPTIONS struct rule_options options = { 0 };
+	AUTO_STRV struct strv warnings = { 0 }; /* the seed gives them too */
+	seed->folder = workbench_open(call->broker, err);
+	if (!seed->folder)
+		return -1;
+	workspace_rule_options(&options, call->broker, call->settings);
+	/* Git's own rules keep nothing out that it has committed. */
+	options.gitignore = false;
+	struct private_repo plan = {
+		.local = &seed->local,
+		.rules = rules_new(workspace->root_fd, workspace->path, workspace->store_fd),
+		.full_history = seed->is_clone || call->settings->git_history == HISTORY_FULL,
+		.checks_out = seed->is_clone,
+	};
+	int status = rules_refresh(&warnings, plan.rules, &options, err);
+	if (status >= 0)
+		status = private_repo_build(&plan, seed->folder, err);
+	rules_free(plan.rules);
+	return status;
+}
+
+void git_seed_prepare(struct git_seed *seed, struct call *call, const struct record *record,
+		      const struct workspace *workspace)
+{
+	const struct settings *settings = call->settings;
+	bool clones = settings->git_clone && !record_is_mirrored(record);
+	if (settings->git_clone && !clones)
+		call_notice(call, "git.clone has no effect on a mirror");
+	if (settings->git_history == HISTORY_NONE && !clones)
+		return;
+	struct err err;
+	seed->is_clone = clones;
+	int found = user_repo_open(&seed->local, workspace->path, &err);
+	if (found > 0 && build(seed, call, workspace, &err) == 0)
+		return;
+	git_seed_clear(seed);
+	if (found != 0)
+		call_notice(call, "the sandbox has no git history: %s", err.msg);
+	if (clones)
+		call_notice(call, "git.clone has no repository to use, so the seed is the "
+				  "workspace as it is");
+}
+
+static int send_folder(struct call *call, const char *path, struct err *err)
+{
+	AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (fd < 0)
+		return err_sys(err, "cannot open %s", path);
+	return seed_send(call->stream, fd, &(struct seed_hooks){ 0 }, err);
+}
+
+int git_seed_send_files(const struct git_seed *seed, struct call *call, struct err *err)
+{
+	return send_folder(call, seed->folder, err);
+}
+
+int git_seed_send_repository(const struct git_seed *seed, struct call *call, struct err *err)
+{
+	AUTO_FREE char *path = path_join(seed->folder, ".git");
+	return send_folder(call, path, err);
+}

@@ -1,0 +1,24 @@
+/* The private repository that goes with a seed. */
+#pragma once
+
+#include "broker/mirror/workspace.h"
+#include "broker/registry.h"
+#include "sync/git/user_repo.h"
+
+/* Starts zeroed. */
+struct git_seed {
+	struct user_repo local;
+	char *folder; /* holds the .git; NULL if the sandbox gets none */
+	/* The folder also holds the committed files, which are the seed. */
+	bool is_clone;
+};
+
+/* Whatever goes wrong is a notice, and leaves no folder. */
+void git_seed_prepare(struct git_seed *seed, struct call *call, const struct record *record,
+		      const struct workspace *workspace);
+/* These two send on the call's stream. */
+int git_seed_send_files(const struct git_seed *seed, struct call *call, struct err *err);
+int git_seed_send_repository(const struct git_seed *seed, struct call *call, struct err *err);
+void git_seed_clear(struct git_seed *seed);
+
+#define AUTO_GIT_SEED __attribute__((cleanup(git_seed_clear)))

@@ -1,0 +1,44 @@
+#include "broker/bridge/workbench.h"
+
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/random.h"
+#include "base/thread.h"
+
+#include <fcntl.h>
+
+#define WORKBENCHES "workbenches"
+
+/* What a daemon that was killed has left. */
+static void sweep_once(const struct broker *broker)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static bool swept;
+	struct err ignored;
+	LOCK_SCOPE(&lock);
+	if (!swept)
+		dir_remove_tree(broker->state_fd, WORKBENCHES, &ignored);
+	swept = true;
+}
+
+char *workbench_open(const struct broker *broker, struct err *err)
+{
+	char token[RANDOM_TOKEN_SIZE];
+	sweep_once(broker);
+	random_token(token);
+	AUTO_FREE char *path = xasprintf("%s/" WORKBENCHES "/%s", broker->state_dir, token);
+	AUTO_FD int fd = dir_open_private(path, err);
+	return fd < 0 ? NULL : mem_take(&path);
+}
+
+void workbench_drop(char **path)
+{
+	AUTO_FREE char *taken = mem_take(path);
+	if (!taken)
+		return;
+	struct err ignored;
+	AUTO_FREE char *parent = path_parent(taken);
+	AUTO_FD int parent_fd = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	dir_remove_tree(parent_fd, path_leaf(taken), &ignored);
+}

@@ -1,0 +1,32 @@
+/* libgit2's objects as scoped variables, and its failures as errors. */
+#pragma once
+
+#include "base/err.h"
+
+#include <git2.h>
+
+#define HANDLE_DROPPER(type) \
+	static inline void type##_drop(type **handle) \
+	{ \
+		type##_free(*handle); \
+	}
+
+HANDLE_DROPPER(git_commit)
+HANDLE_DROPPER(git_config)
+HANDLE_DROPPER(git_index)
+HANDLE_DROPPER(git_odb)
+HANDLE_DROPPER(git_odb_object)
+HANDLE_DROPPER(git_packbuilder)
+HANDLE_DROPPER(git_reference)
+HANDLE_DROPPER(git_repository)
+HANDLE_DROPPER(git_tree)
+
+#define AUTO_GIT(type) __attribute__((cleanup(type##_drop))) type
+
+/* The error for the libgit2 call that has just failed. */
+static inline int handle_failure(struct err *err, const char *purpose)
+{
+	const git_error *error = git_error_last();
+	err_set(err, ERR_IO, "cannot %s: %s", purpose, error ? error->message : "libgit2 failed");
+	return -1;
+}

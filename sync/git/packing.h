@@ -1,0 +1,11 @@
+/* Writing a selection's wanted objects into a folder, as one pack and its index. */
+#pragma once
+
+#include "sync/git/selection.h"
+
+/* Neither writes anything if no object is wanted. */
+
+/* With deltas, and flushed to disk: for history, and for a repository that lasts. */
+int packing_write_tight(const struct selection *selection, const char *folder, struct err *err);
+/* With the least effort, which libgit2 has no setting for. A failure leaves litter. */
+int packing_write_quick(const struct selection *selection, const char *folder, struct err *err);
