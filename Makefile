@@ -31,7 +31,7 @@ secrets_SOURCES := $(call sources_in,secrets)
 sync_SOURCES := $(call sources_in,sync sync/gateway sync/git)
 backends_SOURCES := $(call sources_in,backends backends/local backends/ssh)
 broker_SOURCES := $(filter-out %/main.c,\
-	$(call sources_in,broker broker/admin broker/bridge broker/daemon broker/mirror broker/tools broker/tools/text))
+	$(call sources_in,broker broker/admin broker/bridge broker/checkpoint broker/daemon broker/mirror broker/tools broker/tools/text))
 proxy_SOURCES := $(call sources_in,backends/worker/proxy)
 CLI_SOURCES := $(call sources_in,broker/cli broker/mcp) broker/json.c broker/rpc_inbox.c broker/state_dir.c \
 	backends/command_protocol.c

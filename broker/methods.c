@@ -6,6 +6,7 @@
 #include "broker/audit.h"
 #include "broker/bridge/bridge.h"
 #include "broker/bridge/confinement.h"
+#include "broker/checkpoint/checkpoint.h"
 #include "broker/params.h"
 #include "broker/policy.h"
 #include "broker/ports.h"
@@ -49,6 +50,8 @@ static const struct method {
 	{ "diff", admin_diff, NULL, "stat" },
 	{ "pull", admin_pull, NULL, "dryRun" },
 	{ "push", admin_push, NULL, "" },
+	{ "checkpoint", checkpoint_method, NULL, "message list" },
+	{ "restore", checkpoint_restore_method, NULL, "id force" },
 	{ "doctor", admin_doctor, NULL, "" },
 	{ "log", admin_log, NULL, "limit after timeout" },
 	{ "tools", admin_tools, NULL, "" },

@@ -158,3 +158,20 @@ enum apply_result apply_arrival(struct delivery *delivery, const struct arrival 
 	return change_name(delivery, arrival, (struct name){ parent_fd, path_leaf(arrival->path) },
 			   seen);
 }
+
+enum apply_result apply_with_force(struct delivery *delivery, const struct arrival *arrival,
+				   const struct sighting *seen)
+{
+	enum apply_result result = apply_arrival(delivery, arrival, seen);
+	if (result != APPLY_FAILED || errno != EACCES)
+		return result;
+	struct stat status;
+	AUTO_FREE char *parent = path_parent(arrival->path);
+	AUTO_FD int fd =
+		confine_open(delivery->replica->root_fd, parent, O_RDONLY | O_DIRECTORY, 0);
+	if (fd >= 0 && fstat(fd, &status) == 0 && fchmod(fd, status.st_mode | S_IWUSR) == 0) {
+		result = apply_arrival(delivery, arrival, seen);
+		fchmod(fd, status.st_mode);
+	}
+	return result;
+}

@@ -14,3 +14,6 @@ enum apply_result {
 /* `seen` is what the change replaces, taken just now. The base is the caller's to set. */
 enum apply_result apply_arrival(struct delivery *delivery, const struct arrival *arrival,
 				const struct sighting *seen);
+/* For a sandbox, whose seed keeps read-only folders: a change in one must still get through. */
+enum apply_result apply_with_force(struct delivery *delivery, const struct arrival *arrival,
+				   const struct sighting *seen);

@@ -153,3 +153,12 @@ int transfer_send(struct sender *sender, struct change *change, struct err *err)
 	change->now.digest = digest_of(span_of(target));
 	return send_head(sender, change, 0, TRANSFER_NONE, target, err);
 }
+
+int transfer_send_from(struct sender *sender, struct change *change, mode_t mode, int fd,
+		       const char *target, struct err *err)
+{
+	if (send_head(sender, change, mode, fd < 0 ? TRANSFER_NONE : TRANSFER_WHOLE, target, err) <
+	    0)
+		return -1;
+	return fd < 0 ? 1 : send_content(sender, change, fd, false, err);
+}

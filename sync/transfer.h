@@ -37,5 +37,8 @@ void sender_clear(struct sender *sender);
  * really sent, or 0 if the file has gone or cannot be read.
  */
 int transfer_send(struct sender *sender, struct change *change, struct err *err);
+/* As transfer_send(), but with a file's content in fd, or with -1 and a symlink's target or "". */
+int transfer_send_from(struct sender *sender, struct change *change, mode_t mode, int fd,
+		       const char *target, struct err *err);
 
 #define AUTO_SENDER __attribute__((cleanup(sender_clear)))

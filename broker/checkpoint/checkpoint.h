@@ -7,21 +7,15 @@
 
 #include "broker/call.h"
 #include "broker/registry.h"
+#include "sync/snapshot.h"
 
 #define CHECKPOINT_ID_SIZE 13
 #define CHECKPOINT_KEEP_DAYS 30
-#define UNSAVED_MAX_NAMES 10
-
-/* Files and symlinks that were added, changed or deleted. */
-struct difference {
-	uint64_t count;
-	struct strv names; /* the first few, as the sandbox spells them */
-};
 
 /* What exists only in a sandbox. Starts zeroed. */
 struct unsaved {
 	char checkpoint[CHECKPOINT_ID_SIZE]; /* its newest, or "" */
-	/* Without a checkpoint, the second is the same as the first. */
+	/* Files and symlinks. Without a checkpoint, the second is the same as the first. */
 	struct difference since_seed, since_checkpoint;
 	/* Since the newest checkpoint, or without one since it was made. Its index is left aside.
 	 */
@@ -40,3 +34,10 @@ int checkpoint_survey(struct unsaved *unsaved, struct call *call, const struct r
 /* Durable when it returns. `message` may be NULL. */
 int checkpoint_save(char id[CHECKPOINT_ID_SIZE], struct call *call, const struct record *record,
 		    const char *message, struct err *err);
+
+/* The methods `checkpoint` and `restore`. */
+int checkpoint_method(struct call *call, struct err *err);
+int checkpoint_restore_method(struct call *call, struct err *err);
+
+/* Starts to remove old checkpoints, and content that none needs, on a thread of its own. */
+void checkpoint_expire(const struct broker *broker);

@@ -86,3 +86,19 @@ void listing_render(struct buf *out, const json_t *sandboxes)
 	bool measured = json_object_get(json_array_get(sandboxes, 0), "processes");
 	listing_render_columns(out, sandboxes, columns, ARRAY_LEN(columns) - (measured ? 0 : 3));
 }
+
+void listing_add_paths(struct buf *out, const char *title, const json_t *paths)
+{
+	const json_t *names = json_object_get(paths, "paths");
+	json_int_t left = json_integer_value(json_object_get(paths, "count"));
+	if (left == 0)
+		return;
+	buf_printf(out, "%s: ", title);
+	for (size_t i = 0; i < json_array_size(names); i++, left--) {
+		buf_add_str(out, i > 0 ? ", " : "");
+		output_add_value(out, json_array_get(names, i));
+	}
+	if (left > 0)
+		buf_printf(out, " and %lld more", left);
+	buf_add_char(out, '\n');
+}

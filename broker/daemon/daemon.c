@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "broker/admin/admin.h"
 #include "broker/bridge/link_pool.h"
+#include "broker/checkpoint/checkpoint.h"
 #include "broker/daemon/client.h"
 #include "broker/mirror/mirror.h"
 #include "broker/state_dir.h"
@@ -129,6 +130,7 @@ void daemon_serve(struct broker *broker, int listen_fd, bool exits_when_idle)
 				    { .fd = daemon.stopping_fd, .events = POLLIN } };
 
 	admin_expire_history(broker);
+	checkpoint_expire(broker);
 	int64_t expiry_ms = clock_now_ms() + EXPIRY_INTERVAL_MS;
 	for (int64_t tidy_ms = clock_now_ms() + TIDY_INTERVAL_MS;;) {
 		poll(watched, ARRAY_LEN(watched), clock_timeout_ms(tidy_ms));
@@ -144,6 +146,7 @@ void daemon_serve(struct broker *broker, int listen_fd, bool exits_when_idle)
 		mirrors_tidy(broker->mirrors);
 		if (clock_now_ms() >= expiry_ms) {
 			admin_expire_history(broker);
+			checkpoint_expire(broker);
 			expiry_ms = clock_now_ms() + EXPIRY_INTERVAL_MS;
 		}
 		tidy_ms = clock_now_ms() + TIDY_INTERVAL_MS;

@@ -1,6 +1,7 @@
 #include "backends/worker/cell/cell.h"
 
 #include "backends/worker/cell/background.h"
+#include "backends/worker/cell/checkpoint.h"
 #include "backends/worker/cell/exec.h"
 #include "backends/worker/cell/mirror.h"
 #include "backends/worker/cell/ports.h"
@@ -76,6 +77,10 @@ static int dispatch(struct place *place, struct mirror_turn *turn, struct stream
 		return seed_diff_serve(turn, err);
 	if (request.type == OP_SEED_READ)
 		return seed_read_serve(cell.state_fd, stream, err);
+	if (request.type == OP_SNAPSHOT)
+		return checkpoint_serve_snapshot(place, stream, err);
+	if (request.type == OP_RESTORE)
+		return checkpoint_serve_restore(place, stream, err);
 	bool needs_setup = setup_is_due(place);
 	if (place_enter(place, &cell.warden, needs_setup || request.type == OP_EXEC, stream, err) <
 		    0 ||

@@ -13,24 +13,6 @@
 /* An earlier push left the daemon before this one did, so it can only be a moment away. */
 #define ORDER_POLLS 200
 
-/* A seed keeps read-only folders, and a local change in one must still get through. */
-static enum apply_result apply_with_force(struct delivery *delivery, const struct arrival *arrival,
-					  const struct sighting *seen)
-{
-	enum apply_result result = apply_arrival(delivery, arrival, seen);
-	if (result != APPLY_FAILED || errno != EACCES)
-		return result;
-	struct stat status;
-	AUTO_FREE char *parent = path_parent(arrival->path);
-	AUTO_FD int fd =
-		confine_open(delivery->replica->root_fd, parent, O_RDONLY | O_DIRECTORY, 0);
-	if (fd >= 0 && fstat(fd, &status) == 0 && fchmod(fd, status.st_mode | S_IWUSR) == 0) {
-		result = apply_arrival(delivery, arrival, seen);
-		fchmod(fd, status.st_mode);
-	}
-	return result;
-}
-
 /* Removes the folders above a deleted path whose own deletion was only waiting for it. */
 static void finish_folder_deletions(struct replica *replica, const struct item *deleted)
 {

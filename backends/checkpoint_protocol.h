@@ -1,0 +1,27 @@
+/* A cell's requests for checkpoints, in the terms of backends/protocol.h. They take no turn. */
+#pragma once
+
+/* The most files that one MSG_WANT_FILES names. */
+#define WANT_MAX_FILES 16384
+
+enum checkpoint_message {
+	/*
+	 * > OP_SNAPSHOT. < MSG_DONE: a struct difference each for what has changed since the seed,
+	 *   is ignored and is skipped; u8 git has been used; bytes: the digest of each page
+	 *   (sync/snapshot.h). Then any number of the next two, and > MSG_END.
+	 */
+	OP_SNAPSHOT = 110,
+	/* > u32 page number... < a MSG_DATA for each. */
+	MSG_WANT_PAGES,
+	/*
+	 * > u32 entry number... < for each a MSG_SYNC_CHANGE (sync/transfer.h) with the file as it
+	 * is by now, or MSG_FILE_GONE.
+	 */
+	MSG_WANT_FILES,
+	MSG_FILE_GONE,
+	/*
+	 * > OP_RESTORE, MSG_SYNC_CHANGE... MSG_END. A path that is not at its base is left alone.
+	 * < MSG_DONE: struct difference of the paths that were.
+	 */
+	OP_RESTORE,
+};

@@ -1,0 +1,186 @@
+/* Describing the workspace, and sending what the gateway lacks of it. */
+#include "backends/worker/cell/checkpoint.h"
+#include "backends/worker/cell/inventory.h"
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "sync/snapshot.h"
+#include "sync/transfer.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+
+struct offer {
+	int tree_fd;
+	struct inventory *inventory; /* while it is being listed */
+	struct snapshot snapshot;
+	struct difference changed, ignored, skipped;
+	bool git_used;
+	size_t *page_starts, page_count;
+};
+
+static void offer_clear(struct offer *offer)
+{
+	fd_drop(&offer->tree_fd);
+	snapshot_clear(&offer->snapshot);
+	strv_clear(&offer->changed.names);
+	strv_clear(&offer->ignored.names);
+	strv_clear(&offer->skipped.names);
+	free(offer->page_starts);
+}
+
+static void add_entry(struct offer *offer, const char *path, const struct inventory_entry *found)
+{
+	struct stat status;
+	struct snapshot_entry entry = { .version = found->now };
+	if (found->now.kind == KIND_SYMLINK) {
+		AUTO_FD int parent_fd = confine_open_parent(offer->tree_fd, path);
+		entry.target = file_read_link(parent_fd, path_leaf(path));
+	}
+	if (!kind_syncs(found->now.kind) || !path_is_plain(path) ||
+	    (found->now.kind == KIND_SYMLINK && !entry.target)) {
+		free(entry.target);
+		difference_add(&offer->skipped, path);
+		return;
+	}
+	bool is_there = fstatat(offer->tree_fd, path, &status, AT_SYMLINK_NOFOLLOW) == 0;
+	entry.mode = is_there ? status.st_mode & 0777 : 0700;
+	entry.size = kind_is_file(found->now.kind) ? found->size : 0;
+	entry.path = xstrdup(path);
+	*ARRAY_PUSH(offer->snapshot.entries, offer->snapshot.count) = entry;
+}
+
+/* A new repository has only packs and no reflog; `add`, `commit` and `stash` end that. */
+static bool shows_use(const struct inventory_entry *entry)
+{
+	const char *object = path_below(entry->path, "objects");
+	return kind_is_file(entry->now.kind) &&
+	       (path_below(entry->path, "logs") || (object && isxdigit((unsigned char)*object)));
+}
+
+static int list_git(void *context, const struct inventory_entry *entry, struct err *err)
+{
+	(void)err;
+	struct offer *offer = context;
+	AUTO_FREE char *path = path_join(".git", entry->path);
+	offer->git_used |= shows_use(entry);
+	if (entry->now.kind != KIND_IGNORED)
+		add_entry(offer, path, entry);
+	return 0;
+}
+
+static bool has_content(const struct version *version)
+{
+	return kind_is_file(version->kind) || version->kind == KIND_SYMLINK;
+}
+
+static int list_file(void *context, const struct inventory_entry *entry, struct err *err)
+{
+	struct offer *offer = context;
+	if (text_equal(entry->path, ".git") &&
+	    inventory_replica(offer->inventory, INVENTORY_GIT)->root_fd >= 0) {
+		add_entry(offer, entry->path, &(struct inventory_entry){ .now.kind = KIND_FOLDER });
+		return inventory_visit(offer->inventory, INVENTORY_GIT, list_git, offer, err);
+	}
+	if (kind_syncs(entry->now.kind) && !version_equal(&entry->now, &entry->seed) &&
+	    (has_content(&entry->now) || has_content(&entry->seed)))
+		difference_add(&offer->changed, entry->path);
+	if (entry->now.kind == KIND_IGNORED)
+		difference_add(&offer->ignored, entry->path);
+	else if (entry->now.kind != KIND_ABSENT)
+		add_entry(offer, entry->path, entry);
+	return 0;
+}
+
+static int list(struct offer *offer, const struct place *place, struct err *err)
+{
+	AUTO_INVENTORY struct inventory *inventory = inventory_take(place, err);
+	if (!inventory || inventory_refresh_git(inventory, err) < 0)
+		return -1;
+	offer->inventory = inventory;
+	offer->tree_fd =
+		fcntl(inventory_replica(inventory, INVENTORY_FILES)->root_fd, F_DUPFD_CLOEXEC, 0);
+	if (offer->tree_fd < 0)
+		return err_sys(err, "cannot open the sandbox's workspace");
+	return inventory_visit(inventory, INVENTORY_FILES, list_file, offer, err);
+}
+
+static int send_summary(struct offer *offer, struct stream *stream, struct err *err)
+{
+	AUTO_BUF struct buf page = { 0 }, digests = { 0 }, summary = { 0 };
+	for (size_t start = 0, next = 0; snapshot_next_page(&page, &next, &offer->snapshot);
+	     start = next) {
+		struct digest digest = digest_of(buf_span(&page));
+		buf_add(&digests, digest.bytes, DIGEST_BYTES);
+		*ARRAY_PUSH(offer->page_starts, offer->page_count) = start;
+	}
+	if (offer->page_count > SNAPSHOT_MAX_PAGES) {
+		err_set(err, ERR_LIMIT, "the sandbox has too many files for a checkpoint");
+		return err_hint(err, "Name what need not be kept in the sandbox's .sandboxignore.");
+	}
+	difference_put(&summary, &offer->changed);
+	difference_put(&summary, &offer->ignored);
+	difference_put(&summary, &offer->skipped);
+	wire_put_u8(&summary, offer->git_used);
+	wire_put_bytes(&summary, buf_span(&digests));
+	return stream_send(stream, MSG_DONE, buf_span(&summary), err);
+}
+
+static int send_page(const struct offer *offer, struct sender *sender, size_t number,
+		     struct err *err)
+{
+	size_t next = offer->page_starts[number];
+	snapshot_next_page(&sender->scratch, &next, &offer->snapshot);
+	return stream_send(sender->stream, MSG_DATA, buf_span(&sender->scratch), err);
+}
+
+static int send_file(const struct offer *offer, struct sender *sender, size_t number,
+		     struct err *err)
+{
+	const struct snapshot_entry *entry = &offer->snapshot.entries[number];
+	struct stat status;
+	AUTO_FD int fd =
+		confine_open(offer->tree_fd, entry->path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	if (fd < 0 && errno != ENOENT && errno != ENOTDIR && errno != ELOOP)
+		return err_sys(err, "cannot read %s", entry->path);
+	if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+		return stream_send(sender->stream, MSG_FILE_GONE, NO_PAYLOAD, err);
+	struct change change = { .path = entry->path,
+				 .now = entry->version,
+				 .size = (uint64_t)status.st_size };
+	return transfer_send_from(sender, &change, 0600, fd, "", err) < 0 ? -1 : 0;
+}
+
+static int answer(const struct offer *offer, struct sender *sender, const struct message *message,
+		  struct err *err)
+{
+	bool pages = message->type == MSG_WANT_PAGES;
+	if (!pages && message->type != MSG_WANT_FILES)
+		return stream_unexpected(message, err);
+	struct wire wire = message->wire;
+	while (wire.left > 0) {
+		size_t number = wire_u32(&wire);
+		if (wire.bad || number >= (pages ? offer->page_count : offer->snapshot.count))
+			return stream_unexpected(message, err);
+		if ((pages ? send_page : send_file)(offer, sender, number, err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int checkpoint_serve_snapshot(const struct place *place, struct stream *stream, struct err *err)
+{
+	__attribute__((cleanup(offer_clear))) struct offer offer = { .tree_fd = -1 };
+	AUTO_SENDER struct sender sender = { .stream = stream, .root_fd = -1 };
+	if (list(&offer, place, err) < 0 || send_summary(&offer, stream, err) < 0)
+		return -1;
+	for (struct message message; stream_receive(&message, stream, err) == 0;) {
+		if (message.type == MSG_END)
+			return 0;
+		if (answer(&offer, &sender, &message, err) < 0)
+			break;
+	}
+	return -1;
+}

@@ -1,0 +1,173 @@
+#include "broker/checkpoint/capture.h"
+
+#include "backends/checkpoint_protocol.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "broker/bridge/passage.h"
+#include "broker/bridge/steward.h"
+
+#define MAX_TRIES 3
+
+void unsaved_clear(struct unsaved *unsaved)
+{
+	strv_clear(&unsaved->since_seed.names);
+	strv_clear(&unsaved->since_checkpoint.names);
+	strv_clear(&unsaved->ignored.names);
+	strv_clear(&unsaved->skipped.names);
+	*unsaved = (struct unsaved){ 0 };
+}
+
+int capture_begin(struct capture *capture, struct err *err)
+{
+	if (store_open(&capture->store, capture->call->broker->state_dir, err) < 0)
+		return -1;
+	return catalog_read(&capture->catalog, &capture->store, capture->record->name, err);
+}
+
+static void forget_look(struct capture *capture)
+{
+	unsaved_clear(&capture->unsaved);
+	buf_clear(&capture->pages);
+	snapshot_clear(&capture->snapshot);
+}
+
+void capture_hang_up(struct capture *capture)
+{
+	struct err ignored;
+	if (capture->call->stream)
+		stream_send(capture->call->stream, MSG_END, NO_PAYLOAD, &ignored);
+	call_set_stream(capture->call, NULL);
+}
+
+void capture_clear(struct capture *capture)
+{
+	call_set_stream(capture->call, NULL);
+	forget_look(capture);
+	catalog_clear(&capture->catalog);
+	store_close(&capture->store);
+}
+
+int capture_request(struct capture *capture, uint8_t op, struct err *err)
+{
+	struct call *call = capture->call;
+	const struct passage *reached = call->passage;
+	bool is_reached = reached && text_equal(reached->record.name, capture->record->name);
+	AUTO_LINK struct link *link =
+		is_reached ? link_ref(reached->link) : steward_link(call, capture->record, err);
+	if (!link)
+		return -1;
+	/* It only borrows. */
+	struct passage passage = { .link = link,
+				   .record = *capture->record,
+				   .idle_ms = is_reached ? reached->idle_ms : MINUTE_MS };
+	AUTO_FREE char *without_turns = xstrdup(workspace_mode_name(WORKSPACE_REMOTE));
+	if (record_is_mirrored(capture->record))
+		passage.record.workspace_mode = without_turns;
+	call_set_stream(call, passage_open(&passage));
+	return stream_send(call->stream, op, NO_PAYLOAD, err);
+}
+
+int capture_look(struct capture *capture, struct err *err)
+{
+	struct message summary;
+	forget_look(capture);
+	if (capture_request(capture, OP_SNAPSHOT, err) < 0 ||
+	    stream_expect(&summary, capture->call->stream, MSG_DONE, err) < 0)
+		return -1;
+	struct wire *wire = &summary.wire;
+	difference_get(&capture->unsaved.since_seed, wire);
+	difference_get(&capture->unsaved.ignored, wire);
+	difference_get(&capture->unsaved.skipped, wire);
+	capture->git_used = wire_u8(wire);
+	struct span pages = wire_bytes(wire);
+	wire->bad = wire->bad || pages.len % DIGEST_BYTES != 0 ||
+		    pages.len / DIGEST_BYTES > SNAPSHOT_MAX_PAGES;
+	buf_add(&capture->pages, pages.data, pages.len);
+	return wire_finish(wire, "summary of the sandbox's files", err);
+}
+
+static struct digest page_digest(const struct capture *capture, size_t number)
+{
+	struct digest digest;
+	memcpy(digest.bytes, capture->pages.data + number * DIGEST_BYTES, DIGEST_BYTES);
+	return digest;
+}
+
+static int receive_page(struct buf *page, struct stream *stream, const struct digest *digest,
+			struct err *err)
+{
+	struct message message;
+	if (stream_expect(&message, stream, MSG_DATA, err) < 0)
+		return -1;
+	struct digest found = digest_of(message.payload);
+	if (!digest_equal(&found, digest))
+		return stream_unexpected(&message, err);
+	buf_truncate(page, 0);
+	buf_add(page, message.payload.data, message.payload.len);
+	return 0;
+}
+
+int capture_list(struct capture *capture, struct err *err)
+{
+	struct stream *stream = capture->call->stream;
+	size_t count = capture->pages.len / DIGEST_BYTES;
+	AUTO_FREE bool *is_stored = xcalloc(count, sizeof(*is_stored));
+	AUTO_BUF struct buf wanted = { 0 }, page = { 0 };
+	for (size_t i = 0; i < count; i++) {
+		struct digest digest = page_digest(capture, i);
+		is_stored[i] = store_check(&capture->store, &digest, err) == 0;
+		if (!is_stored[i])
+			wire_put_u32(&wanted, (uint32_t)i);
+	}
+	if (wanted.len > 0 && stream_send(stream, MSG_WANT_PAGES, buf_span(&wanted), err) < 0)
+		return -1;
+	for (size_t i = 0; i < count; i++) {
+		struct digest digest = page_digest(capture, i);
+		if ((is_stored[i] ? store_read(&page, &capture->store, &digest, err) :
+				    receive_page(&page, stream, &digest, err)) < 0 ||
+		    snapshot_take_page(&capture->snapshot, buf_span(&page), err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int capture_all(struct capture *capture, struct err *err)
+{
+	int moved = 1;
+	for (int tries = 0; moved > 0 && tries < MAX_TRIES; tries++) {
+		if (capture_look(capture, err) < 0 || capture_list(capture, err) < 0)
+			return -1;
+		moved = capture_content(capture, err);
+		capture_hang_up(capture);
+	}
+	return moved < 0 ? -1 : 0;
+}
+
+int capture_keep(struct checkpoint *checkpoint, struct capture *capture, const char *message,
+		 struct err *err)
+{
+	const struct snapshot *snapshot = &capture->snapshot;
+	*checkpoint = (struct checkpoint){ .time_ms = clock_wall_ms(),
+					   .created_ms = capture->record->created_ms,
+					   .message = xstrdup(message ? message : "") };
+	/* It is the newest even if the clock has gone back. */
+	if (capture->catalog.count > 0 && checkpoint->time_ms <= capture->catalog.items[0].time_ms)
+		checkpoint->time_ms = capture->catalog.items[0].time_ms + 1;
+	for (size_t i = 0; i < snapshot->count; i++) {
+		const struct snapshot_entry *entry = &snapshot->entries[i];
+		if (kind_is_file(entry->version.kind) && !snapshot_path_is_git(entry->path)) {
+			checkpoint->files++;
+			checkpoint->bytes += entry->size;
+		}
+	}
+	AUTO_BUF struct buf page = { 0 };
+	for (size_t next = 0; snapshot_next_page(&page, &next, snapshot);) {
+		struct digest digest = digest_of(buf_span(&page));
+		buf_add(&checkpoint->pages, digest.bytes, DIGEST_BYTES);
+		if (store_add_bytes(&capture->store, &digest, buf_span(&page), err) < 0)
+			return -1;
+	}
+	if (store_commit(&capture->store, err) < 0)
+		return -1;
+	return catalog_add(checkpoint, &capture->store, capture->record->name, err);
+}

@@ -1,0 +1,51 @@
+/* Getting a sandbox's snapshot, and its content, from a host that is not trusted. */
+#pragma once
+
+#include "broker/checkpoint/catalog.h"
+
+/* The caller sets `call` and `record`, and starts `store` as STORE_CLOSED. */
+struct capture {
+	struct call *call;
+	const struct record *record;
+	struct store store;
+	struct catalog catalog; /* of the sandbox's name, as it was at the start */
+
+	/* As of the last look. Only since_seed, ignored and skipped are filled. */
+	struct unsaved unsaved;
+	bool git_used;
+	struct buf pages;
+	struct snapshot snapshot;
+	uint64_t downloaded; /* bytes of files, over all looks */
+};
+
+/* Opens the store and reads the catalog. */
+int capture_begin(struct capture *capture, struct err *err);
+void capture_clear(struct capture *capture);
+
+/* Gives the call a stream to the sandbox's cell, with a request that takes no turn. */
+int capture_request(struct capture *capture, uint8_t op, struct err *err);
+/* Asks for the summary, and leaves the stream open for the next two. */
+int capture_look(struct capture *capture, struct err *err);
+/* Fills the snapshot. Only pages that are not stored are fetched. */
+int capture_list(struct capture *capture, struct err *err);
+/*
+ * Adds the content that the store lacks, and corrects the snapshot to what was really read.
+ * Returns 1 if that was needed, because files changed meanwhile, and otherwise 0.
+ */
+int capture_content(struct capture *capture, struct err *err);
+/* Ends the conversation, if there is one. */
+void capture_hang_up(struct capture *capture);
+
+/* Looks, lists and fetches, until the sandbox has held still or has been asked a few times. */
+int capture_all(struct capture *capture, struct err *err);
+/* Makes a checkpoint of what capture_all() got. */
+int capture_keep(struct checkpoint *checkpoint, struct capture *capture, const char *message,
+		 struct err *err);
+
+#define AUTO_CAPTURE __attribute__((cleanup(capture_clear)))
+
+/* Refuses a sandbox that works in the gateway's own folder, which is not ours to roll back. */
+int checkpoint_check_applies(const struct record *record, struct err *err);
+/* Describes the call's sandbox, which need not exist. */
+int checkpoint_describe_sandbox(struct record *wanted, struct call *call, struct err *err);
+json_t *checkpoint_describe_paths(const struct difference *paths);

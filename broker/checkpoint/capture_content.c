@@ -1,0 +1,170 @@
+/* Filling the store with a snapshot's files: from the local workspace if it can, else the host. */
+#include "backends/checkpoint_protocol.h"
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "broker/checkpoint/capture.h"
+#include "sync/delivery.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+struct download {
+	struct capture *capture;
+	struct snapshot_entry **wanted;
+	size_t count;
+	uint64_t max_files, max_bytes;
+	uint64_t bytes; /* received */
+	bool moved;
+};
+
+/* Returns 1 if the local workspace has the same content at that path. */
+static int copy_local(struct store *store, int local_fd, const struct snapshot_entry *entry,
+		      struct err *err)
+{
+	struct stat status;
+	if (local_fd < 0 || snapshot_path_is_git(entry->path))
+		return 0;
+	AUTO_FD int fd = confine_open(local_fd, entry->path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
+	    (uint64_t)status.st_size != entry->size)
+		return 0;
+	return store_add_copy(store, &entry->version.digest, fd, entry->size, err);
+}
+
+static int find_wanted(struct download *download, struct err *err)
+{
+	struct capture *capture = download->capture;
+	bool has_copy = text_equal(capture->record->access, workspace_access_name(ACCESS_RW));
+	AUTO_FD int local_fd =
+		has_copy ? open(capture->record->workspace, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+	for (size_t i = 0; i < capture->snapshot.count; i++) {
+		struct snapshot_entry *entry = &capture->snapshot.entries[i];
+		if (!kind_is_file(entry->version.kind) ||
+		    store_has(&capture->store, &entry->version.digest, entry->size))
+			continue;
+		int copied = copy_local(&capture->store, local_fd, entry, err);
+		if (copied < 0 || call_check_cancelled(capture->call, err) < 0)
+			return -1;
+		if (!copied)
+			*ARRAY_PUSH(download->wanted, download->count) = entry;
+	}
+	return 0;
+}
+
+static int read_limits(struct download *download, struct err *err)
+{
+	struct call *call = download->capture->call;
+	if (call_load_config(call, err) < 0)
+		return -1;
+	AUTO_SETTINGS struct settings *settings = settings_resolve(
+		call->config, call->caller, download->capture->record->agent_id, NULL, err);
+	if (!settings && !(settings = settings_defaults(call->config, call->caller, err)))
+		return -1;
+	download->max_files = settings->sync.max_files;
+	download->max_bytes = settings->sync.max_bytes;
+	return 0;
+}
+
+static int check_limits(const struct download *download, struct err *err)
+{
+	bool too_many = download->count > download->max_files, too_big = false;
+	uint64_t left = download->max_bytes;
+	for (size_t i = 0; i < download->count && !too_big; i++) {
+		too_big = download->wanted[i]->size > left;
+		left -= download->wanted[i]->size;
+	}
+	if (!too_many && !too_big)
+		return 0;
+	const char *key = too_many ? "sync.maxFiles" : "sync.maxBytes";
+	err_set(err, ERR_LIMIT, "the new files are over the limit of %" PRIu64 " %s",
+		too_many ? download->max_files : download->max_bytes, too_many ? "files" : "bytes");
+	err_hint(err, "Raise %s, or name what need not be kept in the sandbox's .sandboxignore.",
+		 key);
+	return err_key(err, "%s", key);
+}
+
+static int receive_file(struct download *download, struct delivery *delivery,
+			struct snapshot_entry *entry, struct err *err)
+{
+	struct stream *stream = download->capture->call->stream;
+	struct message message;
+	if (stream_receive(&message, stream, err) < 0)
+		return -1;
+	if (message.type == MSG_FILE_GONE) {
+		entry->version = (struct version){ .kind = KIND_ABSENT };
+		download->moved = true;
+		return 0;
+	}
+	if (message.type != MSG_SYNC_CHANGE)
+		return stream_unexpected(&message, err);
+	if (delivery_receive(delivery, stream, &message, err) < 0)
+		return -1;
+
+	struct stat status;
+	const struct arrival *arrival = &delivery->arrivals[delivery->count - 1];
+	if (arrival->state == ARRIVAL_BROKEN) {
+		errno = arrival->failure;
+		return err_sys(err, "cannot store %s", entry->path);
+	}
+	if (arrival->state != ARRIVAL_READY || !kind_is_file(arrival->now.kind))
+		return err_set(err, ERR_IO, "the host could not read %s", entry->path);
+	if (fchmodat(delivery->staging_fd, arrival->staged, 0600, 0) < 0 ||
+	    fstatat(delivery->staging_fd, arrival->staged, &status, 0) < 0)
+		return err_sys(err, "cannot store %s", entry->path);
+	download->moved |= !digest_equal(&entry->version.digest, &arrival->now.digest);
+	entry->version.digest = arrival->now.digest;
+	entry->size = (uint64_t)status.st_size;
+	download->bytes += entry->size;
+	return store_add_file(&download->capture->store, &arrival->now.digest, delivery->staging_fd,
+			      arrival->staged, err);
+}
+
+static int receive_files(struct download *download, struct replica *nothing, struct err *err)
+{
+	struct capture *capture = download->capture;
+	AUTO_DELIVERY struct delivery delivery;
+	delivery_init(&delivery, nothing, nothing->root_fd, "staging");
+	delivery.bytes_left = download->max_bytes;
+	for (size_t done = 0; done < download->count;) {
+		AUTO_BUF struct buf numbers = { 0 };
+		size_t end = done;
+		for (; end < download->count && end - done < WANT_MAX_FILES; end++)
+			wire_put_u32(&numbers,
+				     (uint32_t)(download->wanted[end] - capture->snapshot.entries));
+		if (stream_send(capture->call->stream, MSG_WANT_FILES, buf_span(&numbers), err) < 0)
+			return -1;
+		for (; done < end; done++)
+			if (receive_file(download, &delivery, download->wanted[done], err) < 0)
+				return -1;
+		if (delivery_end_batch(&delivery, err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int fetch(struct download *download, struct err *err)
+{
+	if (read_limits(download, err) < 0 || check_limits(download, err) < 0)
+		return -1;
+	int incoming_fd = store_incoming(&download->capture->store, err);
+	if (incoming_fd < 0)
+		return -1;
+	/* It knows no file, so the host can name none as a twin. */
+	struct replica nothing;
+	replica_init(&nothing, incoming_fd, &(struct replica_hooks){ 0 });
+	int status = receive_files(download, &nothing, err);
+	replica_clear(&nothing);
+	return status;
+}
+
+int capture_content(struct capture *capture, struct err *err)
+{
+	struct download download = { .capture = capture };
+	int status = find_wanted(&download, err);
+	if (status == 0 && download.count > 0)
+		status = fetch(&download, err);
+	free(download.wanted);
+	capture->downloaded += download.bytes;
+	return status < 0 ? -1 : download.moved;
+}

@@ -1,0 +1,212 @@
+/* Making a sandbox's files those of a checkpoint, by sending what differs from its present state.
+ */
+#include "backends/checkpoint_protocol.h"
+#include "base/fd.h"
+#include "broker/bridge/bridge.h"
+#include "broker/bridge/gate.h"
+#include "broker/checkpoint/capture.h"
+#include "broker/mirror/visit.h"
+#include "broker/params.h"
+#include "sync/transfer.h"
+
+/* Either is NULL where there is nothing. */
+struct step {
+	const struct snapshot_entry *from, *to;
+};
+
+struct restore {
+	struct capture capture;
+	struct checkpoint target;
+	struct snapshot snapshot; /* the target's */
+	bool forced;
+	struct step *steps; /* in tree order */
+	size_t step_count;
+};
+
+static void restore_clear(struct restore *restore)
+{
+	capture_clear(&restore->capture);
+	checkpoint_clear(&restore->target);
+	snapshot_clear(&restore->snapshot);
+	free(restore->steps);
+}
+
+static int choose(struct restore *restore, const char *id, struct err *err)
+{
+	struct capture *capture = &restore->capture;
+	char chosen[CHECKPOINT_ID_SIZE];
+	if (!id)
+		id = catalog_default(chosen, &capture->catalog, &capture->store,
+				     capture->record->name);
+	if (!id) {
+		err_set(err, ERR_NOT_FOUND, "sandbox %s has no checkpoint", capture->record->name);
+		return err_hint(err, "`sandbox checkpoint` saves one; --session names another "
+				     "sandbox.");
+	}
+	if (catalog_find(&restore->target, &capture->store, id, err) < 0)
+		return -1;
+	if (store_read_snapshot(&restore->snapshot, &capture->store,
+				buf_span(&restore->target.pages), err) < 0)
+		return err_wrap(err, "checkpoint %s", id);
+	return 0;
+}
+
+static void add_step(void *context, const struct snapshot_entry *from,
+		     const struct snapshot_entry *to)
+{
+	struct restore *restore = context;
+	/* It went while it was being saved. */
+	if (from && from->version.kind == KIND_ABSENT)
+		from = NULL;
+	if (from || to)
+		*ARRAY_PUSH(restore->steps, restore->step_count) = (struct step){ from, to };
+}
+
+/* Returns 1 if the present state can be kept, and 0 if it is to be given up. */
+static int take_present(struct restore *restore, struct err *err)
+{
+	struct capture *capture = &restore->capture;
+	if (capture_all(capture, err) == 0)
+		return 1;
+	if (!restore->forced) {
+		err_wrap(err, "cannot save the present state first");
+		AUTO_FREE char *hint = xstrdup(err->hint);
+		return err_hint(err, "%s Or pass --force to restore without saving it.", hint);
+	}
+	call_notice(capture->call, "the present state is not saved: %s", err->msg);
+	if (capture_look(capture, err) < 0 || capture_list(capture, err) < 0)
+		return -1;
+	capture_hang_up(capture);
+	return 0;
+}
+
+static int keep_present(struct restore *restore, struct err *err)
+{
+	AUTO_CHECKPOINT struct checkpoint saved = { 0 };
+	AUTO_FREE char *message = xasprintf("before restoring %s", restore->target.id);
+	if (capture_keep(&saved, &restore->capture, message, err) < 0)
+		return err_wrap(err, "cannot save the present state first");
+	call_set(restore->capture.call, "saved", json_string(saved.id));
+	return 0;
+}
+
+static int check_content(const struct restore *restore, struct err *err)
+{
+	for (size_t i = 0; i < restore->step_count; i++) {
+		const struct snapshot_entry *to = restore->steps[i].to;
+		if (to && kind_is_file(to->version.kind) &&
+		    store_check(&restore->capture.store, &to->version.digest, err) < 0)
+			return err_wrap(err, "%s in checkpoint %s", to->path, restore->target.id);
+	}
+	return 0;
+}
+
+static int send_step(struct sender *sender, const struct store *store, struct step step,
+		     struct err *err)
+{
+	static const struct snapshot_entry nothing;
+	const struct snapshot_entry *from = step.from ? step.from : &nothing;
+	const struct snapshot_entry *to = step.to ? step.to : &nothing;
+	struct change change = { step.to ? to->path : from->path, from->version, to->version,
+				 .size = to->size };
+	AUTO_FD int fd = -1;
+	if (kind_is_file(to->version.kind) &&
+	    (fd = store_open_object(store, &to->version.digest)) < 0)
+		return err_sys(err, "cannot read %s from the checkpoint", to->path);
+	return transfer_send_from(sender, &change, to->mode, fd, to->target, err);
+}
+
+/* Deletions go first and deepest first, so that a folder is empty when a file takes its place. */
+static int send_steps(struct restore *restore, struct err *err)
+{
+	struct capture *capture = &restore->capture;
+	if (capture_request(capture, OP_RESTORE, err) < 0)
+		return -1;
+	AUTO_SENDER struct sender sender = { .stream = capture->call->stream, .root_fd = -1 };
+	for (size_t i = restore->step_count; i-- > 0;)
+		if (!restore->steps[i].to &&
+		    send_step(&sender, &capture->store, restore->steps[i], err) < 0)
+			return -1;
+	for (size_t i = 0; i < restore->step_count; i++)
+		if (restore->steps[i].to &&
+		    send_step(&sender, &capture->store, restore->steps[i], err) < 0)
+			return -1;
+	return stream_send(sender.stream, MSG_END, NO_PAYLOAD, err);
+}
+
+static int carry_out(struct difference *left, struct restore *restore, struct err *err)
+{
+	struct message answer;
+	if (send_steps(restore, err) < 0 ||
+	    stream_expect(&answer, restore->capture.call->stream, MSG_DONE, err) < 0)
+		return err_wrap(err, "checkpoint %s may be only partly restored",
+				restore->target.id);
+	difference_get(left, &answer.wire);
+	return wire_finish(&answer.wire, "outcome of a restore", err);
+}
+
+static json_int_t count_files(const struct restore *restore)
+{
+	json_int_t count = 0;
+	for (size_t i = 0; i < restore->step_count; i++) {
+		const struct snapshot_entry *from = restore->steps[i].from,
+					    *to = restore->steps[i].to;
+		count += !snapshot_path_is_git((to ? to : from)->path) &&
+			 ((from && from->version.kind != KIND_FOLDER) ||
+			  (to && to->version.kind != KIND_FOLDER));
+	}
+	return count;
+}
+
+static int restore_files(struct restore *restore, struct err *err)
+{
+	struct capture *capture = &restore->capture;
+	struct call *call = capture->call;
+	const char *sandbox = capture->record->name;
+	AUTO_GATE struct gate *gate = gate_enter(call, sandbox, err);
+	int can_keep = gate ? take_present(restore, err) : -1;
+	if (can_keep < 0)
+		return -1;
+	snapshot_compare(&capture->snapshot, &restore->snapshot, add_step, restore);
+	call_set(call, "id", json_string(restore->target.id));
+	call_set(call, "saved", json_null());
+	call_set(call, "changed", json_integer(count_files(restore)));
+
+	struct difference left = { 0 };
+	/* The note comes first, or a second try would choose what the first one saved. */
+	bool failed =
+		restore->step_count > 0 &&
+		(check_content(restore, err) < 0 ||
+		 catalog_set_restoring(&capture->store, sandbox, restore->target.id, err) < 0 ||
+		 (can_keep && keep_present(restore, err) < 0) ||
+		 carry_out(&left, restore, err) < 0);
+	call_set_stream(call, NULL);
+	call_set(call, "leftAlone", checkpoint_describe_paths(&left));
+	strv_clear(&left.names);
+	return failed ? -1 : 0;
+}
+
+int checkpoint_restore_method(struct call *call, struct err *err)
+{
+	AUTO_RECORD struct record wanted = { 0 };
+	__attribute__((cleanup(restore_clear))) struct restore restore = {
+		.capture = { call, &wanted, .store = STORE_CLOSED }
+	};
+	const char *id = NULL;
+	if (param_string(&id, call->params, "id", err) < 0 ||
+	    param_bool(&restore.forced, call->params, "force", err) < 0 ||
+	    checkpoint_describe_sandbox(&wanted, call, err) < 0 ||
+	    checkpoint_check_applies(&wanted, err) < 0 ||
+	    capture_begin(&restore.capture, err) < 0 || choose(&restore, id, err) < 0)
+		return -1;
+	struct passage *passage = bridge_reach(call, err);
+	if (!passage || (passage->visit && visit_sync(passage->visit, true, err) < 0))
+		return -1;
+	restore.capture.record = &passage->record;
+	call_set(call, "name", json_string(wanted.name));
+	if (restore_files(&restore, err) < 0)
+		return -1;
+	if (passage->visit && visit_sync(passage->visit, true, err) < 0)
+		outcome_fail(&passage->visit->outcome, err);
+	return catalog_set_restoring(&restore.capture.store, wanted.name, NULL, err);
+}

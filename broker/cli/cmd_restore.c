@@ -1,0 +1,50 @@
+#include "broker/cli/listing.h"
+#include "broker/cli/output.h"
+#include "broker/cli/rpc.h"
+
+static void render(struct buf *out, const json_t *result)
+{
+	json_int_t changed = json_integer_value(json_object_get(result, "changed"));
+	buf_add_str(out, "Restored checkpoint ");
+	output_add_member(out, result, "id");
+	buf_printf(out, " (%lld file%s differed).\n", changed, changed == 1 ? "" : "s");
+	listing_add_paths(out, "Ignored or changed meanwhile, so left alone",
+			  json_object_get(result, "leftAlone"));
+	if (!json_is_string(json_object_get(result, "saved")))
+		return;
+	buf_add_str(out, "To go back, run `sandbox restore ");
+	output_add_member(out, result, "saved");
+	buf_add_str(out, "`.\n");
+}
+
+static int run(const struct invocation *invocation, struct err *err)
+{
+	const char *id = invocation->operands.count ? invocation->operands.items[0] : NULL;
+	json_auto_t *params = json_pack("{s:o,s:b}", "id", json_text_or_null(id), "force",
+					invocation_has(invocation, "force"));
+	struct rpc call = { .method = "restore", .params = params, .tool = true };
+	return rpc_run_and_print(invocation, &call, render, err);
+}
+
+static const struct option_spec options[] = {
+	{ .name = "force", .help = "Go on even if the present state cannot be saved" },
+	{ 0 },
+};
+
+static const struct example examples[] = {
+	{ "Go back to the newest checkpoint", "sandbox restore" },
+	{ "Go back to an earlier one", "sandbox restore 3f9c01b27a64" },
+	{ 0 },
+};
+
+const struct command command_restore = {
+	.name = "restore",
+	.usage = "[ID] [--force]",
+	.summary = "Put a checkpoint's files and commits back in the sandbox",
+	.details = "The present state is saved first, and ignored files are left alone. If a\n"
+		   "restore is cut off, run it again.",
+	.options = options,
+	.examples = examples,
+	.max_operands = 1,
+	.run = run,
+};

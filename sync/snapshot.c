@@ -1,0 +1,137 @@
+#include "sync/snapshot.h"
+
+#include "base/path.h"
+#include "sync/change.h"
+
+#define XXH_INLINE_ALL
+#include <limits.h>
+#include <xxhash.h>
+
+#define PAGE_MEAN_ENTRIES 256
+#define PAGE_FULL_BYTES (96 * KIB)
+
+void snapshot_clear(struct snapshot *snapshot)
+{
+	for (size_t i = 0; i < snapshot->count; i++) {
+		free(snapshot->entries[i].path);
+		free(snapshot->entries[i].target);
+	}
+	free(snapshot->entries);
+	*snapshot = (struct snapshot){ 0 };
+}
+
+bool snapshot_path_is_git(const char *path)
+{
+	return path_below(path, ".git") != NULL;
+}
+
+bool snapshot_next_page(struct buf *page, size_t *next, const struct snapshot *snapshot)
+{
+	buf_truncate(page, 0);
+	while (*next < snapshot->count && page->len < PAGE_FULL_BYTES) {
+		const struct snapshot_entry *entry = &snapshot->entries[(*next)++];
+		if (entry->version.kind == KIND_ABSENT)
+			continue;
+		wire_put_str(page, entry->path);
+		version_put(page, &entry->version);
+		wire_put_u64(page, entry->size);
+		wire_put_u32(page, entry->mode);
+		wire_put_str(page, entry->target);
+		if (XXH3_64bits(entry->path, strlen(entry->path)) % PAGE_MEAN_ENTRIES == 0)
+			break;
+	}
+	return page->len > 0;
+}
+
+/* In order, and directly inside a folder that is listed. */
+static bool may_follow(const struct snapshot *snapshot, const char *path)
+{
+	const char *slash = strrchr(path, '/');
+	if (snapshot->count == 0)
+		return !slash;
+	const struct snapshot_entry *last = &snapshot->entries[snapshot->count - 1];
+	if (entry_path_compare(last->path, path) >= 0)
+		return false;
+	if (!slash)
+		return true;
+	size_t len = (size_t)(slash - path);
+	return strncmp(last->path, path, len) == 0 &&
+	       (last->path[len] == '/' || (!last->path[len] && last->version.kind == KIND_FOLDER));
+}
+
+int snapshot_take_page(struct snapshot *snapshot, struct span page, struct err *err)
+{
+	snapshot->page_bytes += page.len;
+	if (snapshot->page_bytes > SNAPSHOT_MAX_BYTES) {
+		err_set(err, ERR_LIMIT, "the list of files is over the limit of %zu MiB",
+			SNAPSHOT_MAX_BYTES / MIB);
+		return err_hint(err, "Name what need not be kept in the sandbox's .sandboxignore.");
+	}
+	struct wire wire = wire_over(page);
+	while (wire.left > 0 && !wire.bad) {
+		const char *path = wire_str(&wire);
+		struct snapshot_entry entry = { .version = version_get(&wire) };
+		entry.size = wire_u64(&wire);
+		entry.mode = wire_u32(&wire);
+		const char *target = wire_str(&wire);
+		wire.bad = wire.bad || !path_is_plain(path) || !may_follow(snapshot, path) ||
+			   entry.version.kind == KIND_ABSENT || entry.mode > 0777 ||
+			   entry.size > INT64_MAX || strlen(target) >= PATH_MAX ||
+			   (entry.version.kind == KIND_SYMLINK) != (*target != '\0');
+		if (wire.bad)
+			break;
+		entry.path = xstrdup(path);
+		if (*target) {
+			entry.target = xstrdup(target);
+			entry.version.digest = digest_of(span_of(target));
+		}
+		*ARRAY_PUSH(snapshot->entries, snapshot->count) = entry;
+	}
+	return wire_finish(&wire, "list of files", err);
+}
+
+struct version snapshot_next_version(struct wire *page)
+{
+	wire_str(page);
+	struct version version = version_get(page);
+	wire_u64(page);
+	wire_u32(page);
+	wire_str(page);
+	return version;
+}
+
+void snapshot_compare(const struct snapshot *from, const struct snapshot *to,
+		      snapshot_differ *differ, void *context)
+{
+	for (size_t i = 0, j = 0; i < from->count || j < to->count;) {
+		int order = i == from->count ?
+				    1 :
+			    j == to->count ?
+				    -1 :
+				    entry_path_compare(from->entries[i].path, to->entries[j].path);
+		const struct snapshot_entry *before = order <= 0 ? &from->entries[i++] : NULL;
+		const struct snapshot_entry *after = order >= 0 ? &to->entries[j++] : NULL;
+		if (!before || !after || !version_equal(&before->version, &after->version))
+			differ(context, before, after);
+	}
+}
+
+void difference_add(struct difference *difference, const char *path)
+{
+	if (difference->count++ < DIFFERENCE_MAX_NAMES)
+		strv_add(&difference->names, path);
+}
+
+void difference_put(struct buf *out, const struct difference *difference)
+{
+	wire_put_u64(out, difference->count);
+	wire_put_strv(out, &difference->names);
+}
+
+void difference_get(struct difference *difference, struct wire *wire)
+{
+	difference->count = wire_u64(wire);
+	wire_strv(wire, &difference->names);
+	wire->bad = wire->bad || difference->names.count > DIFFERENCE_MAX_NAMES ||
+		    difference->count > INT64_MAX;
+}

@@ -1,0 +1,58 @@
+/*
+ * What a checkpoint holds: a tree's entries in tree order, its top-level .git among them. The list
+ * is cut into pages at places that depend only on the paths, so that two snapshots share all pages
+ * but those with a change. A page is a run of str path, version, u64 size, u32 mode, str target.
+ */
+#pragma once
+
+#include "base/wire.h"
+#include "sync/version.h"
+
+#define SNAPSHOT_MAX_PAGES 32768
+#define SNAPSHOT_MAX_BYTES (256 * MIB)
+#define DIFFERENCE_MAX_NAMES 10
+
+/* Owns its strings. */
+struct snapshot_entry {
+	char *path;
+	char *target; /* NULL unless it is a symlink */
+	struct version version;
+	uint64_t size; /* of a file */
+	uint32_t mode;
+};
+
+/* Starts zeroed. */
+struct snapshot {
+	struct snapshot_entry *entries;
+	size_t count;
+	size_t page_bytes; /* taken so far by snapshot_take_page() */
+};
+
+void snapshot_clear(struct snapshot *snapshot);
+bool snapshot_path_is_git(const char *path);
+
+/* Fills `page` with the entries from *next on, less the absent ones. False if there are no more. */
+bool snapshot_next_page(struct buf *page, size_t *next, const struct snapshot *snapshot);
+/* Appends a page's entries. Nothing in it is trusted. */
+int snapshot_take_page(struct snapshot *snapshot, struct span page, struct err *err);
+/* Reads one entry of a page, for its version alone. */
+struct version snapshot_next_version(struct wire *page);
+
+/* Either entry is NULL where its snapshot has nothing. */
+typedef void snapshot_differ(void *context, const struct snapshot_entry *from,
+			     const struct snapshot_entry *to);
+/* Visits, in tree order, each path whose version differs. */
+void snapshot_compare(const struct snapshot *from, const struct snapshot *to,
+		      snapshot_differ *differ, void *context);
+
+/* A number of paths. Starts zeroed. */
+struct difference {
+	uint64_t count;
+	struct strv names; /* the first few, as the sandbox spells them */
+};
+
+void difference_add(struct difference *difference, const char *path);
+void difference_put(struct buf *out, const struct difference *difference);
+void difference_get(struct difference *difference, struct wire *wire);
+
+#define AUTO_SNAPSHOT __attribute__((cleanup(snapshot_clear)))

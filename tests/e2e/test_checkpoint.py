@@ -1,0 +1,173 @@
+"""Checkpoints, restoring them, and forks."""
+
+import hashlib
+import os
+import signal
+
+import pytest
+
+from harness import wait_for, wait_for_exit
+
+GIT = "git -c user.name=Test -c user.email=test@example.invalid"
+# Every path with its kind, mode, target and content.
+PICTURE = (
+    "find . -mindepth 1 -printf '%p %y %m %l\\n' | sort; find . -type f | sort | xargs sha256sum"
+)
+DAY_MS = 24 * 3600 * 1000
+
+
+@pytest.fixture
+def remote(make_broker):
+    return make_broker(workspaceMode="remote")
+
+
+def store(broker):
+    return broker.state / "checkpoints"
+
+
+def objects(broker):
+    return {path.name for path in (store(broker) / "objects").iterdir()}
+
+
+def object_of(broker, content):
+    return store(broker) / "objects" / hashlib.sha256(content).hexdigest()
+
+
+def listed(broker, *flags):
+    return broker.json("checkpoint", "--list", *flags)["checkpoints"]
+
+
+def kill_daemon(broker):
+    pid = broker.daemon_pid()
+    os.kill(pid, signal.SIGKILL)
+    wait_for_exit(pid)
+
+
+def test_restore_brings_back_every_kind_of_change_and_can_be_undone(remote):
+    remote.put({"a": "one", "dir/b": "two", "gone": "three"})
+    remote.sh("rm gone; mkdir empty; ln -s a link; echo x >run; chmod 700 run; echo y >dir/c")
+    before = remote.sh(PICTURE)
+    assert "Saved checkpoint" in remote.run("checkpoint", "-m", "good").out
+    remote.sh("rm -r a dir link run; rmdir empty; mkdir -p a/deep; echo 1 >a/deep/f; echo 2 >dir")
+    after = remote.sh(PICTURE)
+
+    restored = remote.json("restore")
+    assert remote.sh(PICTURE) == before
+    assert [c["message"] for c in listed(remote)] == [f"before restoring {restored['id']}", "good"]
+    assert "To go back" in remote.run("restore", restored["saved"]).out
+    assert remote.sh(PICTURE) == after
+    assert remote.json("restore", restored["saved"])["saved"] is None
+
+
+def test_ignored_files_are_neither_saved_nor_touched(remote):
+    remote.put({"seeded.log": "kept"})
+    remote.sh("echo '*.log' >.gitignore; echo out >.sandboxignore; mkdir out; touch out/o x.log")
+    remote.sh("mkfifo pipe; echo mine >later")
+    saved = remote.json("checkpoint")
+    assert saved["ignored"] == {"count": 2, "paths": ["out", "x.log"]}
+    assert saved["skipped"]["paths"] == ["pipe"]
+    remote.sh("rm seeded.log; mkdir new; echo 1 | tee x.log new/y.log new/z later")
+    remote.sh("echo later >>.gitignore")
+    assert remote.json("restore")["leftAlone"]["paths"] == ["later"]
+    assert (
+        remote.sh("cat seeded.log x.log later; ls new out") == "kept1\n1\nnew:\ny.log\n\nout:\no\n"
+    )
+
+
+def test_commits_come_back_after_a_recreate(remote):
+    remote.put({"a": "one"})
+    remote.sh(f"git init -q; git add a; {GIT} commit -qm mine; echo two >a; touch .git/index.lock")
+    saved = remote.json("checkpoint")["id"]
+    remote.run("recreate", "--all", "--force", "--discard")
+    assert remote.sh("cat a") == "one"
+    assert remote.json("restore")["id"] == saved
+    assert remote.sh("git fsck && git log --format=%s && git status -s") == "mine\n M a\n"
+    remote.sh(f"{GIT} commit -qam more")
+
+
+def test_a_checkpoint_costs_what_changed(remote):
+    remote.configure(scope="session")
+    remote.put({f"d{n % 20}/f{n}": f"content {n}" for n in range(1200)})
+    assert remote.json("checkpoint")["downloadedBytes"] == 0
+    first = objects(remote)
+    remote.sh("printf fresh >d3/f3")
+    assert remote.json("checkpoint")["downloadedBytes"] == len("fresh")
+    assert len(objects(remote) - first) == 2  # the file, and one page of the list
+    remote.sh("printf fresh >d3/f3", "--session", "other")
+    assert remote.json("checkpoint", "--session", "other")["downloadedBytes"] == 0
+    assert len(objects(remote) - first) == 2
+
+
+def test_limits_stop_a_save_and_force_restores_without_one(remote):
+    remote.configure(sync={"maxBytes": 2000})
+    assert "no checkpoint" in remote.run("restore", status=1).err
+    assert "no checkpoint" in remote.run("restore", "../x", status=1).err
+    assert remote.json("list")["containers"] == []
+    remote.run("checkpoint")
+    remote.sh("head -c 3000 /dev/urandom >big")
+    assert "sync.maxBytes" in remote.run("checkpoint", status=1).err
+    assert "--force" in remote.run("restore", status=1).err
+    assert remote.sh("ls") == "big\n"
+    assert remote.json("restore", "--force")["saved"] is None
+    assert remote.sh("ls") == ""
+
+
+def test_damaged_content_is_found_before_anything_changes(remote):
+    remote.sh("printf precious >a")
+    remote.run("checkpoint")
+    object_of(remote, b"precious").write_text("worthles")
+    remote.sh("printf newer >a; touch b")
+    assert "damaged" in remote.run("restore", status=1).err
+    assert remote.sh("cat a b") == "newer"
+    (store(remote) / "format").write_text("2\n")
+    assert "newer format" in remote.run("checkpoint", status=1).err
+
+
+def test_a_restore_that_was_killed_is_finished_by_the_next(remote):
+    remote.sh("for n in $(seq 400); do echo old $n >f$n; done")
+    before = remote.sh(PICTURE)
+    wanted = remote.json("checkpoint")["id"]
+    remote.sh("for n in $(seq 200 500); do echo new $n >f$n; done")
+    after = remote.sh(PICTURE)
+    (folder,) = (store(remote) / "sandboxes").iterdir()
+    remote.api().start("restore")
+    while len(list(folder.glob("[0-9a-f]*"))) < 2:
+        pass
+    kill_daemon(remote)
+    if not (folder / "restoring").exists():
+        pytest.skip("the restore ended before the kill")
+    assert remote.json("restore")["id"] == wanted
+    assert remote.sh(PICTURE) == before
+    remote.run("restore", listed(remote)[-2]["id"])
+    assert remote.sh(PICTURE) == after
+
+
+def test_old_checkpoints_go_but_not_the_newest_of_a_live_sandbox(remote):
+    for text in ("first", "second"):
+        remote.sh(f"printf {text} >a")
+        newest = remote.json("checkpoint")["id"]
+    for path in store(remote).glob("sandboxes/*/*"):
+        data = path.read_bytes()[:-32]
+        aged = int.from_bytes(data[4:12]) - 31 * DAY_MS
+        data = data[:4] + aged.to_bytes(8) + data[12:]
+        path.write_bytes(data + hashlib.sha256(data).digest())
+    kill_daemon(remote)
+    remote.run("log")
+    wait_for(lambda: not object_of(remote, b"first").exists(), "the old content to go")
+    assert [c["id"] for c in listed(remote)] == [newest]
+    remote.sh("rm a")
+    remote.run("restore")
+    assert remote.sh("cat a") == "second"
+
+
+def test_in_a_mirror_the_result_comes_back(mirror):
+    mirror.broker.put({"a": "one"})
+    mirror.api.call("checkpoint")
+    mirror.exec("echo two >a; echo new >b")
+    assert mirror.api.call("restore")["sync"]["pulled"] == 1
+    assert {path.name: path.read_text() for path in mirror.local.iterdir()} == {"a": "one"}
+
+
+def test_a_workspace_used_in_place_is_refused(local_broker):
+    for command in ("checkpoint", "restore"):
+        assert "no copy" in local_broker.run(command, status=1).err
