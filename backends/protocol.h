@@ -172,6 +172,19 @@ enum message_type {
 	 * MSG_DONE. Port 0 only asks whether the jail allows it: < MSG_DONE.
 	 */
 	OP_TUNNEL,
+
+	/*
+	 * The sandbox's .git, with no turn and no jail. A "run" is MSG_DATA... MSG_END.
+	 * > OP_GIT. < a run of str name, str value: HEAD and the branches; a name's first counts.
+	 * Then any of the three below, and at last > MSG_END, < MSG_DONE.
+	 */
+	OP_GIT = 100,
+	/* < a run of str path: the files below `objects`, up to GIT_LIST_MAX_BYTES. */
+	MSG_GIT_LIST,
+	/* > strv paths. < a run for each, empty if it is missing. */
+	MSG_GIT_GET,
+	/* > strv paths, and a run for each. Replaces them in order, unless a ref has changed. */
+	MSG_GIT_PUT,
 };
 
 /* The first byte of a MSG_ASIDE from a cell. */
@@ -248,6 +261,7 @@ enum change_guard {
 	GUARD_UNTAKEN, /* anything of that name, if only a dangling symlink, gives ERR_EXISTS */
 };
 
+#define GIT_LIST_MAX_BYTES (48 * MIB)
 #define MEDIA_MAX_BYTES (50 * MIB)
 
 /* Sent with every request, so that a cell needs no config of its own. Strings are borrowed. */

@@ -52,6 +52,7 @@ static const struct method {
 	{ "push", admin_push, NULL, "" },
 	{ "checkpoint", checkpoint_method, NULL, "message list" },
 	{ "restore", checkpoint_restore_method, NULL, "id force" },
+	{ "fetch", admin_fetch, NULL, "" },
 	{ "doctor", admin_doctor, NULL, "" },
 	{ "log", admin_log, NULL, "limit after timeout" },
 	{ "tools", admin_tools, NULL, "" },

@@ -12,6 +12,7 @@ int admin_sync(struct call *call, struct err *err);
 int admin_diff(struct call *call, struct err *err);
 int admin_pull(struct call *call, struct err *err);
 int admin_push(struct call *call, struct err *err);
+int admin_fetch(struct call *call, struct err *err);
 int admin_log(struct call *call, struct err *err);
 int admin_tools(struct call *call, struct err *err);
 int admin_stop(struct call *call, struct err *err);

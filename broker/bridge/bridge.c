@@ -3,6 +3,7 @@
 #include "base/mux.h"
 #include "broker/bridge/confinement.h"
 #include "broker/bridge/create.h"
+#include "broker/bridge/git_follow.h"
 #include "broker/bridge/link_pool.h"
 #include "broker/bridge/steward.h"
 #include "broker/mirror/visit.h"
@@ -57,7 +58,10 @@ static int reach(struct passage *passage, struct call *call, struct err *err)
 		return 0;
 	call->input.retain = REPLAYABLE_INPUT_BYTES;
 	passage->visit = visit_begin(call, passage, false, err);
-	return passage->visit ? 0 : -1;
+	if (!passage->visit)
+		return -1;
+	git_follow(call, passage);
+	return 0;
 }
 
 struct passage *bridge_reach(struct call *call, struct err *err)

@@ -1,6 +1,7 @@
 #include "broker/bridge/create.h"
 
 #include "base/clock.h"
+#include "broker/bridge/git_follow.h"
 #include "broker/bridge/git_seed.h"
 #include "broker/bridge/passage.h"
 #include "broker/bridge/seeding.h"
@@ -39,7 +40,12 @@ static int send_seed(struct call *call, const struct record *record, const struc
 	if ((git->is_clone ? git_seed_send_files(git, call, err) :
 			     seeding_send(call, record, source, err)) < 0)
 		return -1;
-	return git->folder ? git_seed_send_repository(git, call, err) : 0;
+	if (!git->folder)
+		return 0;
+	if (record_is_mirrored(record) &&
+	    git_follow_start(call, record->name, &git->local, err) < 0)
+		return -1;
+	return git_seed_send_repository(git, call, err);
 }
 
 /* `source` is NULL for a root without a seed. */

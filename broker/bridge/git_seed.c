@@ -4,7 +4,6 @@
 #include "base/path.h"
 #include "broker/bridge/passage.h"
 #include "broker/bridge/workbench.h"
-#include "sync/git/private_repo.h"
 #include "sync/seed.h"
 
 #include <fcntl.h>
@@ -16,28 +15,32 @@ void git_seed_clear(struct git_seed *seed)
 	seed->is_clone = false;
 }
 
-static int build(struct git_seed *seed, struct call *call, const struct workspace *workspace,
-		 struct err *err)
+int git_seed_build(struct private_repo *plan, const struct call *call,
+		   const struct workspace *workspace, const char *folder, struct err *err)
 {
 	AUTO_RULE_OPTIONS struct rule_options options = { 0 };
-	AUTO_STRV struct strv warnings = { 0 }; /* the seed gives them too */
-	seed->folder = workbench_open(call->broker, err);
-	if (!seed->folder)
-		return -1;
+	AUTO_STRV struct strv warnings = { 0 }; /* a seed or a turn gives them too */
 	workspace_rule_options(&options, call->broker, call->settings);
 	/* Git's own rules keep nothing out that it has committed. */
 	options.gitignore = false;
+	plan->rules = rules_new(workspace->root_fd, workspace->path, workspace->store_fd);
+	int status = rules_refresh(&warnings, plan->rules, &options, err);
+	if (status >= 0)
+		status = private_repo_build(plan, folder, err);
+	rules_free(mem_take(&plan->rules));
+	return status;
+}
+
+static int build(struct git_seed *seed, struct call *call, const struct workspace *workspace,
+		 struct err *err)
+{
 	struct private_repo plan = {
 		.local = &seed->local,
-		.rules = rules_new(workspace->root_fd, workspace->path, workspace->store_fd),
 		.full_history = seed->is_clone || call->settings->git_history == HISTORY_FULL,
 		.checks_out = seed->is_clone,
 	};
-	int status = rules_refresh(&warnings, plan.rules, &options, err);
-	if (status >= 0)
-		status = private_repo_build(&plan, seed->folder, err);
-	rules_free(plan.rules);
-	return status;
+	seed->folder = workbench_open(call->broker, err);
+	return seed->folder ? git_seed_build(&plan, call, workspace, seed->folder, err) : -1;
 }
 
 void git_seed_prepare(struct git_seed *seed, struct call *call, const struct record *record,

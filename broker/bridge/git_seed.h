@@ -3,7 +3,7 @@
 
 #include "broker/mirror/workspace.h"
 #include "broker/registry.h"
-#include "sync/git/user_repo.h"
+#include "sync/git/private_repo.h"
 
 /* Starts zeroed. */
 struct git_seed {
@@ -16,6 +16,9 @@ struct git_seed {
 /* Whatever goes wrong is a notice, and leaves no folder. */
 void git_seed_prepare(struct git_seed *seed, struct call *call, const struct record *record,
 		      const struct workspace *workspace);
+/* private_repo_build(), under the rules of the call's workspace. */
+int git_seed_build(struct private_repo *plan, const struct call *call,
+		   const struct workspace *workspace, const char *folder, struct err *err);
 /* These two send on the call's stream. */
 int git_seed_send_files(const struct git_seed *seed, struct call *call, struct err *err);
 int git_seed_send_repository(const struct git_seed *seed, struct call *call, struct err *err);

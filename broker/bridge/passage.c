@@ -7,7 +7,7 @@ bool record_is_mirrored(const struct record *record)
 	return text_equal(record->workspace_mode, workspace_mode_name(WORKSPACE_MIRROR));
 }
 
-struct stream *passage_open(const struct passage *passage)
+static struct stream *open_stream(const struct passage *passage, bool with_turn)
 {
 	const struct record *record = &passage->record;
 	bool in_place = text_equal(record->workspace_mode, RECORD_IN_PLACE);
@@ -20,7 +20,7 @@ struct stream *passage_open(const struct passage *passage)
 		.gateway_workspace = has_copy ? passage->workspace : "",
 		.gateway_workspace_real = has_copy ? passage->workspace_real : "",
 		.read_only = read_only,
-		.mirrored = record_is_mirrored(record) || passage->visit,
+		.mirrored = with_turn,
 		.protected_paths = passage->protected_paths,
 		.git_key = record_is_mirrored(record) ? "sync.protect" : passage->git_key,
 		.jail = buf_span(&passage->jail),
@@ -35,6 +35,16 @@ struct stream *passage_open(const struct passage *passage)
 		link_open_cell(passage->link, record->remote_root, record->owner, passage->idle_ms);
 	stream_send(stream, MSG_SETTINGS, buf_span(&payload), &seen_later);
 	return stream;
+}
+
+struct stream *passage_open(const struct passage *passage)
+{
+	return open_stream(passage, record_is_mirrored(&passage->record) || passage->visit);
+}
+
+struct stream *passage_open_without_turn(const struct passage *passage)
+{
+	return open_stream(passage, false);
 }
 
 void passage_clear(struct passage *passage)

@@ -25,5 +25,7 @@ struct passage {
 bool record_is_mirrored(const struct record *record);
 /* A new stream to the cell with the settings queued on it. A failure shows at its next use. */
 struct stream *passage_open(const struct passage *passage);
+/* The same for a request that has no part in a mirror's turns. */
+struct stream *passage_open_without_turn(const struct passage *passage);
 /* After the visit has ended. */
 void passage_clear(struct passage *passage);

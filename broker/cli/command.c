@@ -11,7 +11,7 @@ const struct command_group command_groups[] = {
 	{ "Exchange changes in remote mode",
 	  COMMANDS(&command_diff, &command_pull, &command_push) },
 	{ "Look after a mirror", COMMANDS(&command_sync, &command_conflicts) },
-	{ "Keep work", COMMANDS(&command_checkpoint, &command_restore) },
+	{ "Keep work", COMMANDS(&command_fetch, &command_checkpoint, &command_restore) },
 	{ "Manage sandboxes", COMMANDS(&command_list, &command_explain, &command_doctor,
 				       &command_recreate, &command_stop, &command_log) },
 	{ "The broker itself",

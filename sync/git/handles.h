@@ -14,6 +14,7 @@
 HANDLE_DROPPER(git_commit)
 HANDLE_DROPPER(git_config)
 HANDLE_DROPPER(git_index)
+HANDLE_DROPPER(git_indexer)
 HANDLE_DROPPER(git_odb)
 HANDLE_DROPPER(git_odb_object)
 HANDLE_DROPPER(git_packbuilder)

@@ -139,6 +139,12 @@ static int put_objects(struct build *build, struct err *err)
 	const struct private_repo *plan = build->plan;
 	struct selection *selection = &build->selection;
 	enum ancestry ancestry = plan->full_history ? ANCESTRY_PRESENT : ANCESTRY_NONE;
+	if (plan->base_shallow.len > 0)
+		buf_add(&selection->shallow, plan->base_shallow.data, plan->base_shallow.len);
+	selection->excluding = true;
+	if (plan->base && selection_add_commit(selection, plan->base, ancestry, err) < 0)
+		return -1;
+	selection->excluding = false;
 	if ((!git_oid_is_zero(&plan->local->head) &&
 	     selection_add_commit(selection, &plan->local->head, ancestry, err) < 0) ||
 	    (!plan->checks_out && put_index(build, err) < 0) ||

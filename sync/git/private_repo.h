@@ -11,6 +11,9 @@ struct private_repo {
 	bool full_history;
 	/* Leave out what is staged, and put the committed files beside the .git. */
 	bool checks_out;
+	/* For an update: a commit that the sandbox has, or NULL, and its file `shallow`. */
+	const git_oid *base;
+	struct span base_shallow;
 };
 
 /* Makes .git in an empty folder. After a failure the caller removes what is there. */

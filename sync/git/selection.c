@@ -16,17 +16,30 @@ void selection_clear(struct selection *selection)
 	buf_clear(&selection->shallow);
 }
 
+static uint64_t hash_of(const git_oid *id)
+{
+	uint64_t hash;
+	memcpy(&hash, id->id, sizeof(hash));
+	return hash;
+}
+
+static bool has_met(const struct selection *selection, const git_oid *id, git_object_t type)
+{
+	for (struct table_link *link = NULL;
+	     (link = table_find(&selection->by_id, hash_of(id), link));) {
+		const struct selected *met = (struct selected *)link;
+		if (met->type == type && git_oid_equal(&met->id, id))
+			return true;
+	}
+	return false;
+}
+
 /* Returns 1 if the object is new to the receiver and met for the first time, else 0 or -1. */
 static int meet(struct selection *selection, const git_oid *id, git_object_t type, const char *name,
 		struct err *err)
 {
-	uint64_t hash;
-	memcpy(&hash, id->id, sizeof(hash));
-	for (struct table_link *link = NULL; (link = table_find(&selection->by_id, hash, link));) {
-		const struct selected *met = (struct selected *)link;
-		if (met->type == type && git_oid_equal(&met->id, id))
-			return 0;
-	}
+	if (has_met(selection, id, type))
+		return 0;
 	int had = selection->screen ? selection->screen(selection->context, id, type, err) : 0;
 	if (had < 0)
 		return -1;
@@ -36,7 +49,7 @@ static int meet(struct selection *selection, const git_oid *id, git_object_t typ
 				   .type = type,
 				   .wanted = !had && !selection->excluding };
 	memcpy(item->name, name, size);
-	table_add(&selection->by_id, &item->link, hash);
+	table_add(&selection->by_id, &item->link, hash_of(id));
 	*ARRAY_PUSH(selection->items, selection->count) = item;
 	selection->wanted_count += item->wanted;
 	return !had;
@@ -87,6 +100,14 @@ static bool has_parents(const git_commit *commit)
 	return true;
 }
 
+static bool has_met_parents(const struct selection *selection, const git_commit *commit)
+{
+	for (unsigned i = 0; i < git_commit_parentcount(commit); i++)
+		if (!has_met(selection, git_commit_parent_id(commit, i), GIT_OBJECT_COMMIT))
+			return false;
+	return true;
+}
+
 static int add_one_commit(struct selection *selection, struct pending *pending, const git_oid *id,
 			  enum ancestry ancestry, bool with_files, struct err *err)
 {
@@ -101,7 +122,7 @@ static int add_one_commit(struct selection *selection, struct pending *pending, 
 		for (unsigned i = 0; i < parents; i++)
 			*ARRAY_PUSH(pending->ids, pending->count) =
 				*git_commit_parent_id(commit, i);
-	} else if (parents > 0 && !selection->excluding) {
+	} else if (!selection->excluding && !has_met_parents(selection, commit)) {
 		buf_printf(&selection->shallow, "%s\n", git_oid_tostr_s(id));
 	}
 	return with_files ? add_tree(selection, git_commit_tree_id(commit), "", 0, err) : 0;

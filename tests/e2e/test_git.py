@@ -97,3 +97,80 @@ def test_a_mirror_does_not_report_its_own_repository(project):
     result = broker.api().call("exec", command="echo 3 >src/a; git commit -qam three")
     assert (result["exitCode"], result["sync"]["skipped"]) == (0, [])
     assert here(broker, "git status --porcelain") == " M src/a\n"
+
+
+def test_a_mirror_follows_local_commits_while_it_has_none_of_its_own(project):
+    broker = project("mirror")
+    state = f"git rev-parse HEAD; {STATUS}"
+    broker.sh("true")
+    for script in (
+        "echo 3 >src/a; git commit -qam three",
+        "git checkout -qb next; for i in 4 5; do echo $i >big; git commit -qam $i; done",
+    ):
+        expected = here(broker, f"{script}; {state}")
+        assert broker.sh(f"git fsck 2>&1 --no-dangling; {state}") == expected
+
+    broker.sh("git commit -q --allow-empty -m theirs")
+    here(broker, "git commit -q --allow-empty -m ours")
+    stayed = broker.run("exec", "-c", "git log -1 --format=%s")
+    assert stayed.out == "theirs\n"
+    assert "of its own" in stayed.err
+    [branch] = [b for b in broker.json("fetch")["branches"] if b["branch"] == "next"]
+    expected = here(broker, f"git merge -q --no-edit {branch['ref']}; {state}")
+    assert broker.sh(f"git fsck 2>&1 --no-dangling; {state}") == expected
+
+
+def test_fetch_brings_only_new_objects_and_loses_no_earlier_fetch(project):
+    broker = project()
+    assert "no sandbox" in broker.run("fetch", status=1).err
+    state = f"{STATUS}; git for-each-ref refs/heads; cat src/a"
+    before = here(broker, state)
+    tip = broker.sh("echo 3 >src/a; git commit -qam three; git rev-parse HEAD").strip()
+    result = broker.json("fetch")
+    [branch] = result["branches"]
+    ref = f"refs/sandboxes/{result['name']}/topic/x"
+    assert (branch["ref"], branch["commit"], branch["objects"]) == (ref, tip, 4)
+    assert result["receivedBytes"] < 5000
+    assert broker.run("fetch").out == f"unchanged  {ref}\n"
+
+    broker.sh("git commit -q --amend -m amended; git gc -q; git checkout -q --detach")
+    assert "kept as" in broker.run("fetch").out
+    broker.run("recreate", "--all", "--force")
+    listing = "git for-each-ref --format='%(refname:lstrip=3) %(subject)' refs/sandboxes"
+    expected = ["HEAD amended", "topic/x amended", f"topic/x-was-{tip[:12]} three"]
+    assert here(broker, f"git fsck --strict 2>&1; {listing}").splitlines() == expected
+    assert here(broker, state) == before
+
+
+def test_fetch_refuses_unsound_branches_and_takes_the_rest(project):
+    broker = project()
+    broker.sh(
+        r"""set -e
+        blob() { echo $1 | git hash-object -w --stdin; }
+        file() { echo .git/objects/$(echo $1 | sed 's|..|&/|'); }
+        branch() { git branch $1 $(git commit-tree -p HEAD -m m $(printf "$2" | git mktree)); }
+        branch good "100644 blob $(blob good)\tf\n"
+        branch dotgit "100644 blob $(blob a)\t.GIT\n"
+        branch twice "100644 blob $(blob a)\tf\n100644 blob $(blob b)\tf\n"
+        branch missing "100644 blob $(blob c)\tf\n"; rm -f $(file $(blob c))
+        branch forged "100644 blob $(blob d)\tf\n"; cp -f $(file $(blob e)) $(file $(blob d))
+        git cat-file commit HEAD | sed 's/^author .*/author x <x> 01 +0/' >bad
+        git hash-object -w -t commit --literally bad >.git/refs/heads/header
+        blob f >.git/refs/heads/blob
+        git rev-parse HEAD >.git/refs/heads/a..b
+        mkfifo .git/refs/heads/fifo; ln -s ../../HEAD .git/refs/heads/link"""
+    )
+    result = broker.api().call("fetch")
+    assert {row["branch"] for row in result["branches"]} == {"good", "topic/x"}
+    reasons = {row["branch"]: row["message"].split(": ")[-1] for row in result["failed"]}
+    assert reasons == {
+        "dotgit": "an entry is named .git",
+        "twice": "it has a name twice",
+        "missing": "it is missing or damaged",
+        "forged": "it is damaged",
+        "header": "its header is malformed",
+        "blob": "it is another kind of object",
+        "a..b": "git allows no such branch name",
+    }
+    assert here(broker, "git fsck --strict --unreachable 2>&1") == ""
+    assert "refused    dotgit" in broker.run("fetch", status=1).out

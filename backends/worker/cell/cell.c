@@ -3,6 +3,7 @@
 #include "backends/worker/cell/background.h"
 #include "backends/worker/cell/checkpoint.h"
 #include "backends/worker/cell/exec.h"
+#include "backends/worker/cell/git.h"
 #include "backends/worker/cell/mirror.h"
 #include "backends/worker/cell/ports.h"
 #include "backends/worker/cell/seed_diff.h"
@@ -81,6 +82,8 @@ static int dispatch(struct place *place, struct mirror_turn *turn, struct stream
 		return checkpoint_serve_snapshot(place, stream, err);
 	if (request.type == OP_RESTORE)
 		return checkpoint_serve_restore(place, stream, err);
+	if (request.type == OP_GIT)
+		return git_serve(place, stream, err);
 	bool needs_setup = setup_is_due(place);
 	if (place_enter(place, &cell.warden, needs_setup || request.type == OP_EXEC, stream, err) <
 		    0 ||

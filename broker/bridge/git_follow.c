@@ -1,0 +1,187 @@
+#include "broker/bridge/git_follow.h"
+
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "broker/bridge/git_peer.h"
+#include "broker/bridge/git_seed.h"
+#include "broker/bridge/workbench.h"
+#include "broker/mirror/visit.h"
+
+#include <fcntl.h>
+
+#define TRAIL_FILE "git"
+#define TRAIL_VERSION 1
+#define TRAIL_MAX_BYTES (16 * KIB)
+#define SHALLOW_MAX_BYTES (16 * MIB)
+
+struct position {
+	const char *branch; /* "" if detached */
+	git_oid id;
+};
+
+/* Stored in the mirror's folder. */
+struct trail {
+	bool full_history;
+	struct position given, considered;
+};
+
+static struct position position_of(const struct user_repo *local)
+{
+	return (struct position){ local->branch ? local->branch : "", local->head };
+}
+
+static int trail_store(const struct trail *trail, int dir_fd, struct err *err)
+{
+	AUTO_BUF struct buf bytes = { 0 };
+	wire_put_u32(&bytes, TRAIL_VERSION);
+	wire_put_u8(&bytes, trail->full_history);
+	wire_put_str(&bytes, trail->given.branch);
+	buf_add(&bytes, trail->given.id.id, GIT_OID_RAWSZ);
+	wire_put_str(&bytes, trail->considered.branch);
+	buf_add(&bytes, trail->considered.id.id, GIT_OID_RAWSZ);
+	return file_replace(dir_fd, TRAIL_FILE, buf_span(&bytes), 0600, err);
+}
+
+/* The trail borrows from the bytes. */
+static int trail_parse(struct trail *trail, struct span bytes, struct err *err)
+{
+	struct wire wire = wire_over(bytes);
+	uint32_t version = wire_u32(&wire);
+	trail->full_history = wire_u8(&wire);
+	trail->given.branch = wire_str(&wire);
+	wire_raw(&wire, trail->given.id.id, GIT_OID_RAWSZ);
+	trail->considered.branch = wire_str(&wire);
+	wire_raw(&wire, trail->considered.id.id, GIT_OID_RAWSZ);
+	if (version > TRAIL_VERSION)
+		return err_set(err, ERR_VERSION, "the record of its commit is in a newer format");
+	return wire_finish(&wire, "record of its commit", err);
+}
+
+int git_follow_start(const struct call *call, const char *sandbox, const struct user_repo *local,
+		     struct err *err)
+{
+	struct trail trail = { call->settings->git_history == HISTORY_FULL, position_of(local),
+			       position_of(local) };
+	AUTO_FD int dir_fd = mirror_open_dir(call->broker, sandbox, err);
+	return dir_fd < 0 ? -1 : trail_store(&trail, dir_fd, err);
+}
+
+static bool has_commit(const struct user_repo *local, const git_oid *id)
+{
+	AUTO_GIT(git_commit) *commit = NULL;
+	return git_commit_lookup(&commit, local->repository, id) == 0;
+}
+
+/* `tip` is the sandbox's HEAD. Commits of its own stop counting once they are merged here. */
+static bool may_move(const struct git_peer *peer, const git_oid *tip, const struct trail *trail,
+		     const struct user_repo *local)
+{
+	const char *branch = peer->branch ? peer->branch : "";
+	if (!text_equal(branch, trail->given.branch) &&
+	    !text_equal(branch, position_of(local).branch))
+		return false;
+	const git_oid *replaced = local->branch ? git_peer_find(peer, local->branch) : NULL;
+	if (replaced && replaced != tip && !has_commit(local, replaced))
+		return false;
+	return git_oid_equal(tip, &trail->given.id) || git_oid_equal(tip, &local->head) ||
+	       git_graph_descendant_of(local->repository, &local->head, tip) == 1;
+}
+
+/* Objects come first and HEAD last, so that the repository is whole at every step. */
+static int list_update(struct strv *paths, const char *git_dir, const struct user_repo *local,
+		       struct err *err)
+{
+	AUTO_STRV struct strv packs = { 0 };
+	AUTO_FREE char *folder = path_join(git_dir, "objects/pack");
+	AUTO_FREE char *shallow = path_join(git_dir, "shallow");
+	AUTO_FD int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (fd < 0 || dir_list(&packs, fd) < 0)
+		return err_sys(err, "cannot list %s", folder);
+	for (size_t i = packs.count; i-- > 0;)
+		strv_addf(paths, "objects/pack/%s", packs.items[i]);
+	if (access(shallow, F_OK) == 0)
+		strv_add(paths, "shallow");
+	strv_add(paths, "index");
+	if (local->branch && !git_oid_is_zero(&local->head))
+		strv_add(paths, local->branch);
+	strv_add(paths, "HEAD");
+	return 0;
+}
+
+static int send_update(struct call *call, struct git_peer *peer, struct private_repo *plan,
+		       const char *path, struct err *err)
+{
+	AUTO_STRV struct strv wanted = { 0 }, paths = { 0 };
+	AUTO_BUF struct buf shallow = { 0 };
+	AUTO_WORKSPACE struct workspace workspace = WORKSPACE_CLOSED;
+	AUTO_WORKBENCH char *folder = workbench_open(call->broker, err);
+	strv_add(&wanted, "shallow");
+	if (!folder || git_peer_request(peer, &wanted, err) < 0 ||
+	    git_peer_receive(&shallow, peer, SHALLOW_MAX_BYTES, err) < 0 ||
+	    workspace_open(&workspace, call->broker, path, err) < 0)
+		return -1;
+	AUTO_FREE char *git_dir = path_join(folder, ".git");
+	plan->base_shallow = buf_span(&shallow);
+	if (git_seed_build(plan, call, &workspace, folder, err) < 0 ||
+	    list_update(&paths, git_dir, plan->local, err) < 0 ||
+	    git_peer_put(peer, git_dir, &paths, err) < 0)
+		return -1;
+	return git_peer_finish(peer, err);
+}
+
+static int move(struct call *call, const struct passage *passage, const struct trail *trail,
+		const struct user_repo *local, struct err *err)
+{
+	static const git_oid unborn;
+	AUTO_GIT_PEER struct git_peer peer = { 0 };
+	if (git_peer_open(&peer, call, passage, err) < 0)
+		return -1;
+	const git_oid *tip = git_peer_find(&peer, peer.branch ? peer.branch : "HEAD");
+	if (!may_move(&peer, tip ? tip : &unborn, trail, local))
+		return err_set(err, ERR_DENIED,
+			       "it has commits or a branch of its own (`sandbox fetch` gets them)");
+	struct private_repo plan = { .local = local,
+				     .full_history = trail->full_history,
+				     .base = tip && has_commit(local, tip) ? tip : NULL };
+	return send_update(call, &peer, &plan, passage->visit->options.path, err);
+}
+
+static int follow(struct call *call, const struct passage *passage, struct err *err)
+{
+	AUTO_BUF struct buf bytes = { 0 };
+	AUTO_USER_REPO struct user_repo local = { 0 };
+	struct trail trail;
+	int dir_fd = passage->visit->mirror->dir_fd;
+	if (file_read(&bytes, dir_fd, TRAIL_FILE, TRAIL_MAX_BYTES, err) < 0)
+		return err->kind == ERR_NOT_FOUND ? 0 : -1;
+	if (trail_parse(&trail, buf_span(&bytes), err) < 0)
+		return -1;
+	int found = user_repo_open(&local, passage->visit->options.path, err);
+	if (found <= 0)
+		return found;
+	struct position now = position_of(&local);
+	if (text_equal(now.branch, trail.considered.branch) &&
+	    git_oid_equal(&now.id, &trail.considered.id))
+		return 0;
+
+	int status = move(call, passage, &trail, &local, err);
+	call_set_stream(call, NULL);
+	/* A refusal stands until HEAD moves again; anything else is tried again by the next call.
+	 */
+	if (status < 0 && err->kind != ERR_DENIED && err->kind != ERR_NOT_FOUND)
+		return -1;
+	trail.considered = now;
+	if (status == 0)
+		trail.given = now;
+	return trail_store(&trail, dir_fd, err) < 0 ? -1 : status;
+}
+
+void git_follow(struct call *call, const struct passage *passage)
+{
+	struct err err;
+	if (follow(call, passage, &err) < 0 && err.kind != ERR_VANISHED && !call->cancelled)
+		call_notice(call, "the sandbox's repository stays at its commit: %s", err.msg);
+}
