@@ -1,4 +1,4 @@
-/* A cell's requests for checkpoints, in the terms of backends/protocol.h. They take no turn. */
+/* Requests for checkpoints and forks, in the terms of backends/protocol.h. They take no turn. */
 #pragma once
 
 /* The most files that one MSG_WANT_FILES names. */
@@ -24,4 +24,6 @@ enum checkpoint_message {
 	 * < MSG_DONE: struct difference of the paths that were.
 	 */
 	OP_RESTORE,
+	/* To the steward. > str root, str owner, str name of a copy beside it. < MSG_DONE. */
+	OP_FORK,
 };

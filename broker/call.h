@@ -21,6 +21,7 @@ struct broker {
 	struct link_pool *links;
 	struct gates *gates;
 	struct mirrors *mirrors;
+	struct idle_saver *idle_saver;
 };
 
 struct call {

@@ -7,6 +7,7 @@
 #include "broker/bridge/bridge.h"
 #include "broker/bridge/confinement.h"
 #include "broker/checkpoint/checkpoint.h"
+#include "broker/checkpoint/idle.h"
 #include "broker/params.h"
 #include "broker/policy.h"
 #include "broker/ports.h"
@@ -52,6 +53,7 @@ static const struct method {
 	{ "push", admin_push, NULL, "" },
 	{ "checkpoint", checkpoint_method, NULL, "message list" },
 	{ "restore", checkpoint_restore_method, NULL, "id force" },
+	{ "fork", checkpoint_fork_method, NULL, "to" },
 	{ "fetch", admin_fetch, NULL, "" },
 	{ "doctor", admin_doctor, NULL, "" },
 	{ "log", admin_log, NULL, "limit after timeout" },
@@ -105,6 +107,7 @@ static int check_and_run(const struct method *method, struct call *call, struct 
 		status = method->run(call, err);
 	if (status < 0)
 		confinement_blame(call, err);
+	idle_saver_note(call->broker->idle_saver, call);
 	bridge_finish(call);
 	return status;
 }

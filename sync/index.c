@@ -10,7 +10,6 @@
 #include <stdio.h>
 #include <xxhash.h>
 
-#define INDEX_FILE "index"
 #define INDEX_DRAFT "index.new"
 #define INDEX_MAGIC 0x53424958u /* "SBIX" */
 #define INDEX_VERSION 1

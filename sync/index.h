@@ -7,6 +7,8 @@
 
 #include "sync/replica.h"
 
+#define INDEX_FILE "index"
+
 struct index {
 	int dir_fd; /* borrowed */
 	int fd;	    /* open for appending, or -1 if the next save must rewrite the file */

@@ -12,6 +12,7 @@
 #define ROOT_CELL_SOCKET "cell.sock"
 #define ROOT_CELL_LOCK "cell.lock"
 #define ROOT_MARK "mark"
+#define ROOT_SETUP_MARK "setup-done"
 
 /*
  * Returns a readable fd of the root at an absolute path, once sure that no other account made it

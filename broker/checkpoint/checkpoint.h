@@ -35,9 +35,10 @@ int checkpoint_survey(struct unsaved *unsaved, struct call *call, const struct r
 int checkpoint_save(char id[CHECKPOINT_ID_SIZE], struct call *call, const struct record *record,
 		    const char *message, struct err *err);
 
-/* The methods `checkpoint` and `restore`. */
+/* The methods `checkpoint`, `restore` and `fork`. */
 int checkpoint_method(struct call *call, struct err *err);
 int checkpoint_restore_method(struct call *call, struct err *err);
+int checkpoint_fork_method(struct call *call, struct err *err);
 
 /* Starts to remove old checkpoints, and content that none needs, on a thread of its own. */
 void checkpoint_expire(const struct broker *broker);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "broker/bridge/gate.h"
 #include "broker/bridge/link_pool.h"
+#include "broker/checkpoint/idle.h"
 #include "broker/daemon/daemon.h"
 #include "broker/mirror/mirror.h"
 #include "broker/registry.h"
@@ -113,7 +114,9 @@ int main(int argc, char **argv)
 	broker.links = link_pool_new();
 	broker.gates = gates_new();
 	broker.mirrors = mirrors_new();
+	broker.idle_saver = idle_saver_new(&broker);
 	daemon_serve(&broker, listen_fd, !foreground);
+	idle_saver_free(broker.idle_saver);
 	link_pool_free(broker.links);
 	mirrors_free(broker.mirrors);
 	gates_free(broker.gates);

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -171,3 +172,47 @@ def test_in_a_mirror_the_result_comes_back(mirror):
 def test_a_workspace_used_in_place_is_refused(local_broker):
     for command in ("checkpoint", "restore"):
         assert "no copy" in local_broker.run(command, status=1).err
+
+
+def test_only_a_sandbox_that_changed_is_checkpointed_when_idle(remote):
+    remote.configure(scope="session", isolation={"idleSeconds": 1})
+    remote.put({"a": "one"})
+    script = f"git init -q && git add a && {GIT} commit -qm local"
+    subprocess.run(["sh", "-c", script], cwd=remote.workspace, check=True)
+    remote.sh("git status", "--session", "reader")
+    remote.sh(f"{GIT} commit -q --allow-empty -m mine", "--session", "committer")
+    remote.sh("echo two >a", "--session", "writer")
+    (saved,) = wait_for(lambda: listed(remote, "--session", "writer"), "a checkpoint")
+    assert saved["message"] == "when idle"
+    assert listed(remote, "--session", "reader") == []
+    assert len(listed(remote, "--session", "committer")) == 1
+
+    remote.sh("git status", "--session", "writer")
+    remote.sh("touch b", "--session", "reader")
+    wait_for(lambda: listed(remote, "--session", "reader"), "a checkpoint")
+    assert listed(remote, "--session", "writer") == [saved]
+    remote.run("restore", saved["id"], "--session", "elsewhere")
+    assert remote.sh("cat a", "--session", "elsewhere") == "two\n"
+
+
+def test_a_fork_is_a_whole_copy_that_goes_its_own_way(remote):
+    remote.configure(scope="session", isolation={"setupCommand": "echo ran >>~/setup"})
+    remote.put({"a": "one\n", ".gitignore": "out\n"})
+    remote.sh("git init -q; echo two >a; mkdir out; echo o >out/o; chmod 500 out; ln -s /etc link")
+    before = remote.sh(PICTURE)
+    remote.sh("mkfifo pipe")
+    remote.put({"local-only": "x"})
+    assert "not copied: 1" in remote.run("fork", "--to", "helper").err
+    assert remote.sh(PICTURE, "--session", "helper") == before
+    assert remote.sh("cat ~/setup; echo three >>a", "--session", "helper") == "ran\n"
+    assert remote.sh("cat a") == "two\n"
+    assert "-one\n+two\n+three\n" in remote.run("diff", "--session", "helper").out
+    assert "already" in remote.run("fork", "--to", "helper", status=1).err
+
+
+def test_a_fork_needs_a_sandbox_and_a_session_apart(remote):
+    assert "no sandbox to fork" in remote.run("fork", "--to", "helper", status=1).err
+    remote.sh("true")
+    assert "this very sandbox" in remote.run("fork", "--to", "helper", status=1).err
+    remote.configure(workspaceMode="mirror")
+    assert "mirror cannot be forked" in remote.run("fork", "--to", "helper", status=1).err

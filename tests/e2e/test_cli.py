@@ -20,7 +20,7 @@ COMMANDS = [
     *("exec", "read", "write", "ls", "edit", "apply-patch", "cp", "ports", "process"),
     *("diff", "pull", "push"),
     *("sync", "conflicts"),
-    *("fetch", "checkpoint", "restore"),
+    *("fetch", "checkpoint", "restore", "fork"),
     *("list", "explain", "doctor", "recreate", "stop", "log"),
     *("init", "serve", "mcp", "shutdown", "help"),
 ]

@@ -1,6 +1,7 @@
 #include "backends/worker/cell/setup.h"
 
 #include "backends/worker/cell/command.h"
+#include "backends/worker/root.h"
 #include "base/clock.h"
 #include "base/confine.h"
 #include "base/fd.h"
@@ -10,7 +11,6 @@
 
 #include <fcntl.h>
 
-#define SETUP_MARK "setup-done"
 #define SETUP_TIMEOUT_MS HOUR_MS
 #define SHOWN_BYTES 1500
 #define SHOWN_LINES 15
@@ -23,7 +23,7 @@ bool setup_is_due(const struct place *place)
 	struct err ignored;
 	struct digest digest = digest_of(span_of(command));
 	AUTO_BUF struct buf mark = { 0 };
-	file_read(&mark, place->folders.root_fd, ROOT_STATE "/" SETUP_MARK, KIB, &ignored);
+	file_read(&mark, place->folders.root_fd, ROOT_STATE "/" ROOT_SETUP_MARK, KIB, &ignored);
 	return !span_equal(buf_span(&mark), (struct span){ (char *)digest.bytes, DIGEST_BYTES });
 }
 
@@ -121,6 +121,6 @@ int setup_run(const struct place *place, struct stream *stream, struct err *err)
 	struct digest digest = digest_of(span_of(script));
 	AUTO_FD int state_fd =
 		confine_open(place->folders.root_fd, ROOT_STATE, O_PATH | O_DIRECTORY, 0);
-	return file_replace(state_fd, SETUP_MARK,
+	return file_replace(state_fd, ROOT_SETUP_MARK,
 			    (struct span){ (char *)digest.bytes, DIGEST_BYTES }, 0600, err);
 }

@@ -5,6 +5,7 @@
 #include "backends/worker/root.h"
 #include "backends/worker/safe_dir.h"
 #include "backends/worker/steward/create.h"
+#include "backends/worker/steward/fork.h"
 #include "backends/worker/steward/halt.h"
 #include "backends/worker/steward/stage.h"
 #include "backends/worker/steward/survey.h"
@@ -92,6 +93,8 @@ int steward_serve(struct stream *stream, struct err *err)
 	switch (request.type) {
 	case OP_CREATE:
 		return create_root(stream, &request.wire, err);
+	case OP_FORK:
+		return fork_root(stream, &request.wire, err);
 	case OP_DESTROY:
 		return operate(stream, &request.wire, destroy, err);
 	case OP_STOP:
