@@ -106,11 +106,11 @@ int checkpoint_save(char id[CHECKPOINT_ID_SIZE], struct call *call, const struct
 
 static json_t *describe(const struct checkpoint *checkpoint)
 {
-	return json_pack("{s:s,s:I,s:o,s:I,s:I}", "id", checkpoint->id, "timeMs",
-			 (json_int_t)checkpoint->time_ms, "message",
-			 json_text_or_null(*checkpoint->message ? checkpoint->message : NULL),
-			 "files", (json_int_t)checkpoint->files, "bytes",
-			 (json_int_t)checkpoint->bytes);
+	return json_pack(
+		"{s:s,s:I,s:o,s:I,s:I}", "id", checkpoint->id, "timeMs",
+		(json_int_t)checkpoint->time_ms, "message",
+		json_text_or_null(text_equal(checkpoint->message, "") ? NULL : checkpoint->message),
+		"files", (json_int_t)checkpoint->files, "bytes", (json_int_t)checkpoint->bytes);
 }
 
 json_t *checkpoint_describe_paths(const struct difference *paths)

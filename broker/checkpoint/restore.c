@@ -2,11 +2,15 @@
  */
 #include "backends/checkpoint_protocol.h"
 #include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
 #include "broker/bridge/bridge.h"
 #include "broker/bridge/gate.h"
 #include "broker/checkpoint/capture.h"
 #include "broker/mirror/visit.h"
 #include "broker/params.h"
+#include "sync/gateway/rule_file.h"
+#include "sync/ignore_model.h"
 #include "sync/transfer.h"
 
 /* Either is NULL where there is nothing. */
@@ -18,6 +22,7 @@ struct restore {
 	struct capture capture;
 	struct checkpoint target;
 	struct snapshot snapshot; /* the target's */
+	struct ignore *ignore;	  /* by the target's rule files */
 	bool forced;
 	struct step *steps; /* in tree order */
 	size_t step_count;
@@ -28,7 +33,23 @@ static void restore_clear(struct restore *restore)
 	capture_clear(&restore->capture);
 	checkpoint_clear(&restore->target);
 	snapshot_clear(&restore->snapshot);
+	ignore_free(restore->ignore);
 	free(restore->steps);
+}
+
+static void take_rules(struct restore *restore, const struct snapshot_entry *entry)
+{
+	for (enum ignore_file file = 0; file < IGNORE_FILE_COUNT; file++) {
+		if (!kind_is_file(entry->version.kind) ||
+		    !text_equal(path_leaf(entry->path), ignore_file_names[file]) ||
+		    restore->ignore->file_bytes > IGNORE_MAX_BYTES)
+			continue;
+		AUTO_BUF struct buf text = { 0 };
+		AUTO_FREE char *folder = path_parent(entry->path);
+		AUTO_FD int fd = store_open_object(&restore->capture.store, &entry->version.digest);
+		if (fd >= 0 && fd_read_all(&text, fd, RULE_FILE_MAX_BYTES) == 0)
+			ignore_set_file(restore->ignore, folder, file, buf_span(&text));
+	}
 }
 
 static int choose(struct restore *restore, const char *id, struct err *err)
@@ -48,6 +69,9 @@ static int choose(struct restore *restore, const char *id, struct err *err)
 	if (store_read_snapshot(&restore->snapshot, &capture->store,
 				buf_span(&restore->target.pages), err) < 0)
 		return err_wrap(err, "checkpoint %s", id);
+	restore->ignore = ignore_new();
+	for (size_t i = 0; i < restore->snapshot.count; i++)
+		take_rules(restore, &restore->snapshot.entries[i]);
 	return 0;
 }
 
@@ -58,7 +82,10 @@ static void add_step(void *context, const struct snapshot_entry *from,
 	/* It went while it was being saved. */
 	if (from && from->version.kind == KIND_ABSENT)
 		from = NULL;
-	if (from || to)
+	/* That the checkpoint lacks what it ignored does not mean that it was not there. */
+	if (to || (from && (snapshot_path_is_git(from->path) ||
+			    !ignore_matches(restore->ignore, from->path,
+					    from->version.kind == KIND_FOLDER))))
 		*ARRAY_PUSH(restore->steps, restore->step_count) = (struct step){ from, to };
 }
 

@@ -75,6 +75,14 @@ def test_ignored_files_are_neither_saved_nor_touched(remote):
     )
 
 
+def test_what_the_checkpoint_ignored_survives_the_loss_of_the_rules(remote):
+    remote.sh("echo out >.gitignore; mkdir out; echo built >out/o")
+    remote.run("checkpoint")
+    remote.sh("rm .gitignore")
+    remote.run("restore")
+    assert remote.sh("cat .gitignore out/o") == "out\nbuilt\n"
+
+
 def test_commits_come_back_after_a_recreate(remote):
     remote.put({"a": "one"})
     remote.sh(f"git init -q; git add a; {GIT} commit -qm mine; echo two >a; touch .git/index.lock")
