@@ -216,6 +216,8 @@ enum turn_flag {
 	TURN_EVERYTHING = 16, /* do not report changed rule files ahead of the rest */
 	/* If a pushed change needs another turn, the request is refused. */
 	TURN_STRICT = 32,
+	/* Report only the pushed changes that did not hold, without sizes or limits. */
+	TURN_REFUSALS = 64,
 };
 
 struct turn {

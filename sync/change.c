@@ -88,6 +88,8 @@ static void collect(struct changes *found, struct replica *replica, enum plan_fl
 		struct item *item = replica->active[i];
 		if (!item->parent || ((flags & PLAN_RULE_FILES) && !is_early_rule_file(item)))
 			continue;
+		if ((flags & PLAN_NO_OTHERS) && !(item->flags & ITEM_UNSETTLED))
+			continue;
 		scan_hash(replica, item);
 		bool told = (flags & PLAN_UNSETTLED) && (item->flags & ITEM_UNSETTLED);
 		if (!told &&

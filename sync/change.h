@@ -28,6 +28,7 @@ void changes_clear(struct changes *changes);
 enum plan_flag {
 	PLAN_UNSETTLED = 1,  /* also items whose base alone must be told */
 	PLAN_RULE_FILES = 2, /* only files that hold ignore rules */
+	PLAN_NO_OTHERS = 4,  /* with PLAN_UNSETTLED: only those */
 };
 
 /*

@@ -68,10 +68,14 @@ int admin_pull(struct call *call, struct err *err)
 		return visit_plan(visit, false, err);
 	int status = visit_sync(visit, false, err);
 	call_set(call, "merged", json_incref(visit->merged));
-	if (status == 0 || visit->outcome.pulled + visit->outcome.deleted == 0)
-		return status;
+	if (status < 0 && visit->outcome.pulled + visit->outcome.deleted == 0)
+		return -1;
 	/* The result tells how far it got. */
-	outcome_fail(&visit->outcome, err);
+	if (status < 0)
+		outcome_fail(&visit->outcome, err);
+	struct err *failure = visit->outcome.failure;
+	if (failure)
+		err_hint(failure, "%s Another `sandbox pull` brings the rest.", failure->hint);
 	return 0;
 }
 

@@ -27,6 +27,8 @@ static void render_stat(struct buf *out, const json_t *result)
 	}
 	table_render(out, &table);
 	json_int_t count = count_of(result, "fileCount");
+	if (count > (json_int_t)json_array_size(files))
+		buf_printf(out, "And %lld more.\n", count - (json_int_t)json_array_size(files));
 	buf_printf(out, "%lld file%s changed, +%lld -%lld.\n", count, count == 1 ? "" : "s",
 		   count_of(result, "insertions"), count_of(result, "deletions"));
 }

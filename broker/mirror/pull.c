@@ -286,12 +286,24 @@ enum pull_result pull_changes(struct visit *visit, struct stream *stream, struct
 	return found < 0 ? PULL_FAILED : pull.again ? PULL_AGAIN : PULL_DONE;
 }
 
+static bool is_named(const struct remarks *remarks, const char *path)
+{
+	json_auto_t *wanted = json_object();
+	json_set_name(wanted, "path", span_of(path));
+	for (size_t i = 0; i < json_array_size(remarks->list); i++)
+		if (json_equal(json_object_get(json_array_get(remarks->list, i), "path"),
+			       json_object_get(wanted, "path")))
+			return true;
+	return false;
+}
+
 enum pull_result pull_bases(struct strv *refused, struct visit *visit, struct stream *stream,
-			    struct err *err)
+			    size_t sent, bool is_retry, struct err *err)
 {
 	struct mirror *mirror = visit->mirror;
 	AUTO_DELIVERY struct delivery delivery;
 	start_delivery(&delivery, visit);
+	delivery.files_left += sent;
 	enum pull_result result = PULL_DONE;
 	int found;
 	for (; (found = next_arrival(&delivery, stream, err)) > 0;
@@ -303,12 +315,16 @@ enum pull_result pull_bases(struct strv *refused, struct visit *visit, struct st
 		item = replica_reach(&mirror->replica, arrival->path);
 		mirror_settle(mirror, item, &arrival->base);
 		strv_add(refused, arrival->path);
-		if (version_equal(&arrival->now, &arrival->base)) {
-			item->flags |= ITEM_WHOLE;
-			result = PULL_AGAIN;
-		} else {
+		if (!version_equal(&arrival->now, &arrival->base)) {
 			remarks_add(&visit->outcome.skipped, arrival->path,
 				    "the sandbox has changed it too; run `sandbox pull` first");
+		} else if (!is_retry) {
+			item->flags |= ITEM_WHOLE;
+			result = PULL_AGAIN;
+		} else if (!is_named(&visit->outcome.skipped, arrival->path)) {
+			remarks_add(
+				&visit->outcome.skipped, arrival->path,
+				"something in the sandbox is in its way; run `sandbox pull` first");
 		}
 	}
 	return found < 0 ? PULL_FAILED : result;

@@ -58,11 +58,10 @@ static bool fits_patch(enum version_kind kind)
 	return kind_syncs(kind) && kind != KIND_FOLDER;
 }
 
-static int over_limit(struct err *err, const char *what)
+static int over_limit(struct err *err, const char *what, const char *way_out)
 {
 	err_set(err, ERR_LIMIT, "the sandbox's changes are over %s", what);
-	return err_hint(err, "Ignore what is not work; `sandbox diff --stat` and `sandbox pull "
-			     "--dry-run` show what there is.");
+	return err_hint(err, "Have the local workspace ignore what is not work, or %s.", way_out);
 }
 
 static int take_difference(struct diff *diff, struct stream *stream, struct wire *wire,
@@ -78,7 +77,7 @@ static int take_difference(struct diff *diff, struct stream *stream, struct wire
 	    seed_diff_receive_content(&after, &flaw, stream, err) < 0)
 		return -1;
 	if (diff->file_count + diff->skipped.count >= diff->visit->options.max_files)
-		return over_limit(err, "sync.maxFiles");
+		return over_limit(err, "sync.maxFiles", "raise sync.maxFiles");
 	if (flaw.len > 0 || !fits_patch(then) || !fits_patch(now)) {
 		remarks_add(&diff->skipped, path, flaw.len ? flaw.data : "it is not a file");
 		return 0;
@@ -88,7 +87,8 @@ static int take_difference(struct diff *diff, struct stream *stream, struct wire
 			(struct patch_side){ now, buf_span(&after) }, err) < 0)
 		return -1;
 	if (diff->patch && diff->patch->len > PATCH_MAX_BYTES)
-		return over_limit(err, "the limit of 24 MiB for a patch");
+		return over_limit(err, "the limit of 24 MiB for a patch",
+				  "use `sandbox diff --stat` and `sandbox pull`");
 	diff->file_count++;
 	list_file(diff, path,
 		  then == KIND_ABSENT ? "added" :

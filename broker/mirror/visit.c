@@ -216,7 +216,7 @@ int visit_sync(struct visit *visit, bool with_push, struct err *err)
 
 /* Sets `sent` to the paths that it tried to push, and `refused` to those that did not hold. */
 static enum pull_result push_turn(struct strv *refused, struct strv *sent, struct visit *visit,
-				  struct err *err)
+				  bool is_retry, struct err *err)
 {
 	struct mirror *mirror = visit->mirror;
 	struct report report = { 0 };
@@ -228,12 +228,15 @@ static enum pull_result push_turn(struct strv *refused, struct strv *sent, struc
 	for (size_t i = 0; i < changes.count; i++)
 		strv_add(sent, changes.items[i].path);
 	path_set_settle(sent);
-	if (run_turn(&report, visit, stream, TURN_THOROUGH | TURN_NAMES_ONLY | TURN_EVERYTHING,
-		     true, err) < 0)
+	if (run_turn(&report, visit, stream, TURN_NAMES_ONLY | TURN_REFUSALS, true, err) < 0)
 		return turn_is_stale(err) ? PULL_AGAIN : PULL_FAILED;
-	if (check_limit(&report, visit, err) < 0)
-		return err_wrap(err, "the push was sent, but cannot be checked");
-	return pull_bases(refused, visit, stream, err);
+	/* The report of another epoch is empty, which must not pass for "all of it holds". */
+	if (report.epoch != mirror->epoch) {
+		mirror->peer = 0;
+		turn_stale(err);
+		return PULL_AGAIN;
+	}
+	return pull_bases(refused, visit, stream, changes.count, is_retry, err);
 }
 
 int visit_push_only(struct visit *visit, struct err *err)
@@ -243,9 +246,11 @@ int visit_push_only(struct visit *visit, struct err *err)
 	LOCK_SCOPE(&mirror->lock);
 	enum pull_result result = PULL_AGAIN;
 	/* A file that was sent by a shortcut may need a second turn. */
-	for (int round = 0; round < 2 && result == PULL_AGAIN; round++) {
+	bool is_retry = false;
+	for (int round = 0; round < MAX_ROUNDS && result == PULL_AGAIN; round++) {
 		strv_clear(&refused);
-		result = push_turn(&refused, &sent, visit, err);
+		result = push_turn(&refused, &sent, visit, is_retry, err);
+		is_retry = is_retry || mirror->peer;
 	}
 	if (result == PULL_FAILED || (result == PULL_AGAIN && !mirror->peer)) {
 		mirror->peer = 0;

@@ -236,3 +236,192 @@ def test_a_private_workspace_has_a_diff(ssh_broker):
     ssh_broker.configure(workspaceAccess="none")
     ssh_broker.sh("echo x >made")
     assert "+++ b/made" in ssh_broker.run("diff").out
+
+
+def assert_alike(broker):
+    assert tree(broker.workspace) == tree(broker.remote_workspace())
+    assert broker.run("push").out == "Pushed 0.\n"
+    assert broker.run("pull").out == "Pulled 0, deleted 0.\n"
+
+
+RESHAPE = """set -e
+    mv moved elsewhere; mv big renamed; echo tail >>grown
+    rm to_folder; mkdir -p to_folder/deep hollow; echo x >to_folder/deep/x
+    rm -r to_file; echo x >to_file; rm -r to_link; ln -s elsewhere to_link
+    rm link; mkdir link; echo x >link/x; : >blob; printf '\\0' >empty
+"""
+
+
+@pytest.mark.parametrize("command", ["pull", "push"])
+def test_renames_and_swaps_of_files_and_folders_carry_over(ssh_broker, tmp_path, command):
+    names = ["moved/a", "moved/d/b", "to_folder", "to_file/d/x", "to_link/a"]
+    big = {"big": noise(2 << 20), "grown": noise(2 << 20, 1), "blob": b"\0", "empty": ""}
+    (ssh_broker.workspace / "link").symlink_to("moved")
+    broker = start(ssh_broker, dict.fromkeys(names, LINES) | big)
+    if command == "pull":
+        broker.sh(RESHAPE)
+        assert_patch_leads_there(broker, tmp_path)
+    else:
+        subprocess.run(["sh", "-c", RESHAPE], cwd=broker.workspace, check=True)
+        broker.adopt()
+    assert broker.run(command).err == ""
+    assert_alike(broker)
+
+
+def test_a_push_whose_shortcuts_fail_sends_whole_files(ssh_broker):
+    content = noise(2 << 20)
+    broker = start(ssh_broker, {"big": content, "both": noise(2 << 20, 1), "small": "1"})
+    broker.sh("echo x >big; echo x >both; echo x >small")
+    (broker.workspace / "big").rename(broker.workspace / "renamed")
+    broker.put({"both": noise(2 << 20, 1) + b"more", "small": "2"})
+    result = broker.run("push", status=1)
+    assert result.out == "Pushed 1.\n"
+    assert sorted(line.split()[3] for line in result.err.splitlines()) == ["big", "both", "small"]
+    assert (broker.remote_workspace() / "renamed").read_bytes() == content
+    assert broker.sh("cat big both small") == "x\n" * 3
+
+
+def test_a_push_names_what_has_no_place_in_the_sandbox(ssh_broker):
+    broker = start(ssh_broker, {"d/a": "1"})
+    broker.sh("rm -r d; echo x >d")
+    broker.put({"d/new": "1"})
+    result = broker.run("push", status=1)
+    assert result.out == "Pushed 0.\n" and result.err.count("d/new (") == 1
+    broker.run("pull", status=1)
+    broker.run("push")
+    assert_alike(broker)
+    assert broker.run("conflicts", "show", "d").out == "x\n"
+
+
+@pytest.mark.parametrize("limit", [{"maxFiles": 3}, {"maxBytes": "1k"}])
+def test_the_limits_of_a_pull_do_not_hold_up_a_push(ssh_broker, limit):
+    ssh_broker.configure(sync=limit)
+    names = [f"f{i}" for i in range(5)]
+    broker = start(ssh_broker, dict.fromkeys([*names, "a"], "1"))
+    broker.sh("for f in f*; do seq 1000 >$f; done")
+    broker.put({"a": "2"})
+    assert "are over sync." in broker.run("pull", status=1).err
+    assert broker.run("push").out == "Pushed 1.\n"
+    broker.put(dict.fromkeys(names, "2"))
+    assert broker.run("push", status=1).err.count("has changed it too") == 5
+    assert broker.sh("cat a; tail -1 f0") == "21000\n"
+
+
+@pytest.mark.parametrize("arrived", [1, 300])
+def test_a_push_that_is_cut_off_is_completed_by_the_next(ssh_broker, arrived):
+    broker = start(ssh_broker, {"both": LINES})
+    broker.sh("echo theirs >>both")
+    edit(broker, "both", "line 1\n", "ours\n")
+    broker.put({f"f{i:03}": noise(5000, i) for i in range(600)})
+    before, remote, pid = tree(broker.workspace), broker.remote_workspace(), broker.daemon_pid()
+    push = broker.popen("push")
+    wait_for(lambda: len(os.listdir(remote)) > arrived, "the push to get that far")
+    kill(pid)
+    push.communicate(timeout=30)
+    assert "Pulled 1, deleted 0." in broker.run("pull").out
+    broker.run("push")
+    merged = LINES.replace("line 1\n", "ours\n") + "theirs\n"
+    assert tree(remote) == before | {"both": ("file", merged.encode())}
+
+
+def test_a_merge_keeps_either_sides_executable_bit(ssh_broker):
+    broker = start(ssh_broker, dict.fromkeys(["here", "there", "private"], LINES))
+    for name, mode in (("here", 0o755), ("there", 0o644), ("private", 0o600)):
+        edit(broker, name, "line 1\n", "ours\n")
+        (broker.workspace / name).chmod(mode)
+    broker.sh("echo more | tee -a here private; chmod +x there")
+    assert broker.run("pull").out.count("Merged") == 3
+    modes = {path.name: path.stat().st_mode & 0o777 for path in broker.workspace.iterdir()}
+    assert modes == {"here": 0o755, "there": 0o755, "private": 0o600}
+    broker.run("push")
+    assert_alike(broker)
+
+
+def test_ignore_rules_changed_on_both_sides_uncover_and_delete_nothing(ssh_broker):
+    broker = start(ssh_broker, {".gitignore": "secret\n" + LINES, "secret": "s", "old/log": "1"})
+    edit(broker, ".gitignore", "line 20\n", "old/\n")
+    broker.sh("sed -i 1d .gitignore; echo out/ >>.gitignore; mkdir out; echo x >out/x; rm old/log")
+    assert "old/log" not in broker.run("diff", "--stat").out
+    assert "--release" in broker.run("pull").err
+    broker.run("push")
+    assert set(tree(broker.workspace)) == {".gitignore", "secret", "old", "old/log"}
+    assert broker.sh("cat out/x; test ! -e secret") == "x\n"
+    broker.run("sync", "--release", "secret")
+    broker.run("push")
+    assert broker.sh("cat secret") == "s"
+
+
+def test_two_sessions_merge_into_one_workspace(ssh_broker):
+    ssh_broker.configure(scope="session")
+    ssh_broker.put({"f": LINES})
+    ssh_broker.adopt()
+    for line in (5, 25):
+        ssh_broker.sh(f"sed -i 's/^line {line}$/done/' f", "--session", f"s{line}")
+    pulls = [ssh_broker.popen("pull", "--session", f"s{line}") for line in (5, 25)]
+    for pull in pulls:
+        assert (pull.communicate(timeout=30), pull.returncode)[1] == 0
+    assert (ssh_broker.workspace / "f").read_text().count("done") == 2
+
+
+def test_they_work_beside_a_running_command(ssh_broker):
+    broker = start(ssh_broker, {"a": "1"})
+    running = broker.popen(
+        "exec", "--", "sh", "-c", "echo x >b; until [ -e go ]; do sleep .05; done"
+    )
+    wait_for((broker.remote_workspace() / "b").exists, "the command to start")
+    assert "b/b" in broker.run("diff").out
+    broker.run("pull")
+    broker.put({"go": ""})
+    broker.run("push")
+    running.communicate(timeout=30)
+    assert running.returncode == 0
+    assert_alike(broker)
+
+
+def test_an_undone_pull_can_be_had_again(ssh_broker):
+    broker = start(ssh_broker, {"a": "1"})
+    broker.sh("echo 2 >a")
+    broker.run("pull")
+    broker.run("sync", "--undo")
+    assert broker.run("pull").out == "Pulled 0, deleted 0.\n"
+    broker.run("push")
+    assert broker.sh("cat a") == "1"
+    broker.run(
+        "sync", "--undo", str(max(t["turn"] for t in broker.json("sync", "--list")["turns"]))
+    )
+    assert (broker.workspace / "a").read_text() == "2\n"
+
+
+def test_a_repository_stays_out_of_the_exchange(ssh_broker, tmp_path):
+    ssh_broker.put({"a": "1"})
+    script = "git init -q; git add a; git -c user.name=t -c user.email=t@example.com commit -qm a"
+    subprocess.run(["sh", "-ec", script], cwd=ssh_broker.workspace, check=True)
+    broker = start(ssh_broker, {})
+    broker.sh("mkdir -p .git sub/.git; echo x | tee .git/x sub/.git/x sub/b a")
+    assert {file["path"] for file in broker.json("diff", "--stat")["files"]} == {"a", "sub/b"}
+    broker.run("pull")
+    assert broker.run("push").out == "Pushed 0.\n"
+    assert not list(broker.workspace.glob("**/.git/x"))
+
+
+def test_a_pull_that_fails_in_part_says_how_to_finish(ssh_broker):
+    broker = start(ssh_broker, {"locked/a": "1"})
+    broker.sh("echo 2 | tee locked/b c")
+    (broker.workspace / "locked").chmod(0o555)
+    result = broker.run("pull", status=1)
+    assert "locked/b" in result.err and "`sandbox pull`" in result.err
+    (broker.workspace / "locked").chmod(0o755)
+    broker.run("pull")
+    assert_alike(broker)
+
+
+def test_what_a_pull_declined_comes_once_it_is_allowed(ssh_broker):
+    ssh_broker.configure(sync={"protect": ["guarded"]})
+    broker = start(ssh_broker, {"guarded": "1"})
+    broker.sh("echo 2 >guarded")
+    for _ in range(2):
+        assert "not synced: guarded" in broker.run("pull").err
+    broker.configure(sync={"protect": ["other"]})
+    assert [step["action"] for step in broker.json("pull", "--dry-run")["plan"]] == ["update"]
+    broker.run("pull")
+    assert_alike(broker)

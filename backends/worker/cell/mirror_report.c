@@ -47,6 +47,12 @@ static bool over_limit(const struct report *report, const struct turn *turn)
 static void plan(struct changes *changes, struct mirror *mirror, const struct turn *turn)
 {
 	struct report *report = &mirror->report;
+	if (turn->flags & TURN_REFUSALS) {
+		changes_plan(changes, &mirror->replica, PLAN_UNSETTLED | PLAN_NO_OTHERS);
+		for (size_t i = 0; i < changes->count; i++)
+			changes->items[i].size = 0;
+		return;
+	}
 	/* New rules go first, lest a whole node_modules be sent beside the line that ignores it. */
 	if (!(turn->flags & TURN_EVERYTHING))
 		changes_plan(changes, &mirror->replica, PLAN_RULE_FILES);
