@@ -70,7 +70,7 @@ void merge_keep_base(const struct mirror *mirror, const char *path, int dir_fd, 
 		store_base(mirror, path, buf_span(&content));
 }
 
-static bool lacks_base(struct mirror *mirror, const struct arrival *arrival)
+bool merge_lacks_base(struct mirror *mirror, const struct arrival *arrival)
 {
 	AUTO_BUF struct buf base = { 0 };
 	return arrival->state == ARRIVAL_READY && kind_is_file(arrival->base.kind) &&
@@ -92,28 +92,28 @@ static int ask_for(struct stream *stream, const struct strv *paths, struct err *
 	return stream_send(stream, MSG_END, NO_PAYLOAD, err);
 }
 
-void merge_fetch_bases(struct visit *visit, const struct delivery *delivery)
+void merge_fetch_bases(struct strv *paths, struct visit *visit, const struct delivery *delivery)
 {
-	AUTO_STRV struct strv paths = { 0 };
+	strv_clear(paths);
 	for (size_t i = 0; i < delivery->count; i++)
-		if (lacks_base(visit->mirror, &delivery->arrivals[i]))
-			strv_add(&paths, delivery->arrivals[i].path);
-	if (paths.count == 0)
+		if (merge_lacks_base(visit->mirror, &delivery->arrivals[i]))
+			strv_add(paths, delivery->arrivals[i].path);
+	if (paths->count == 0)
 		return;
-	path_set_settle(&paths);
+	path_set_settle(paths);
 
 	struct err ignored;
 	struct message message;
 	struct passage without_turn = *visit->passage;
 	without_turn.visit = NULL;
 	AUTO_STREAM struct stream *stream = passage_open(&without_turn);
-	if (ask_for(stream, &paths, &ignored) < 0)
+	if (ask_for(stream, paths, &ignored) < 0)
 		return;
 	for (size_t i = 0;
-	     i < paths.count && stream_expect(&message, stream, MSG_SEEDED, &ignored) == 0; i++) {
+	     i < paths->count && stream_expect(&message, stream, MSG_SEEDED, &ignored) == 0; i++) {
 		AUTO_FREE char *path = xstrdup(wire_str(&message.wire));
 		AUTO_BUF struct buf content = { 0 };
-		if (!path_set_has(&paths, path) ||
+		if (!path_set_has(paths, path) ||
 		    seed_diff_receive_content(&content, NULL, stream, &ignored) < 0)
 			return;
 		if (is_mergeable(buf_span(&content)))

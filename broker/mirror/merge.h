@@ -9,8 +9,10 @@
 
 /* Keeps a copy of `name` in dir_fd as the base of `path`, if it could ever be merged. */
 void merge_keep_base(const struct mirror *mirror, const char *path, int dir_fd, const char *name);
-/* Gets from the seed the bases that the batch needs. What cannot be had becomes a conflict. */
-void merge_fetch_bases(struct visit *visit, const struct delivery *delivery);
+/* Whether both sides changed the file, and the gateway has no copy of what they started from. */
+bool merge_lacks_base(struct mirror *mirror, const struct arrival *arrival);
+/* Asks the seed for the bases that the batch lacks, and replaces `paths` with the set of those. */
+void merge_fetch_bases(struct strv *paths, struct visit *visit, const struct delivery *delivery);
 /*
  * If the changes do not overlap, stages the result and makes `merged` the change from the local
  * version to it. That borrows the path, and its staged file is the caller's to remove.

@@ -7,6 +7,7 @@
 #include "broker/mirror/merge.h"
 #include "sync/gateway/conflicts.h"
 #include "sync/gateway/history.h"
+#include "sync/path_set.h"
 
 #define HOLDS_NAMED 3
 
@@ -14,6 +15,7 @@ struct pull {
 	struct visit *visit;
 	struct mirror *mirror;
 	struct delivery delivery;
+	struct strv bases_asked;
 	bool again;
 };
 
@@ -152,6 +154,13 @@ static void decide(struct pull *pull, const struct arrival *arrival)
 	if (version_equal(&arrival->now, &arrival->base))
 		item->flags |= ITEM_WHOLE;
 
+	/* An editor or another sandbox's pull has changed it since the bases were fetched. */
+	if (pull->visit->merged && judgement.verdict == VERDICT_CONFLICT &&
+	    !path_set_has(&pull->bases_asked, arrival->path) &&
+	    merge_lacks_base(pull->mirror, arrival)) {
+		pull->again = true;
+		return;
+	}
 	bool merged = judgement.verdict == VERDICT_CONFLICT &&
 		      merge(pull, arrival, &judgement.seen.version);
 	if (pull->visit->merged && arrival->state == ARRIVAL_READY &&
@@ -236,7 +245,7 @@ static int take_batch(struct pull *pull, struct err *err)
 		return 0;
 	delivery_flush(&pull->delivery);
 	if (visit->merged)
-		merge_fetch_bases(visit, &pull->delivery);
+		merge_fetch_bases(&pull->bases_asked, visit, &pull->delivery);
 	AUTO_GATE struct gate *gate = workspace_lock(visit->call->broker, &pull->mirror->workspace);
 	bool new_rules = changes_rules(pull);
 	if (mirror_refresh(pull->mirror, visit->call, &visit->options, false, err) < 0 ||
@@ -283,6 +292,7 @@ enum pull_result pull_changes(struct visit *visit, struct stream *stream, struct
 			found = -1;
 	} while (found > 0);
 	delivery_clear(&pull.delivery);
+	strv_clear(&pull.bases_asked);
 	return found < 0 ? PULL_FAILED : pull.again ? PULL_AGAIN : PULL_DONE;
 }
 

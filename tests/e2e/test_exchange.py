@@ -351,16 +351,15 @@ def test_ignore_rules_changed_on_both_sides_uncover_and_delete_nothing(ssh_broke
     assert broker.sh("cat secret") == "s"
 
 
-def test_two_sessions_merge_into_one_workspace(ssh_broker):
+def test_sessions_that_pull_at_once_merge_into_one_workspace(ssh_broker):
     ssh_broker.configure(scope="session")
-    ssh_broker.put({"f": LINES})
-    ssh_broker.adopt()
-    for line in (5, 25):
-        ssh_broker.sh(f"sed -i 's/^line {line}$/done/' f", "--session", f"s{line}")
-    pulls = [ssh_broker.popen("pull", "--session", f"s{line}") for line in (5, 25)]
-    for pull in pulls:
-        assert (pull.communicate(timeout=30), pull.returncode)[1] == 0
-    assert (ssh_broker.workspace / "f").read_text().count("done") == 2
+    names, lines = [f"f{i:02}" for i in range(50)], (5, 15, 25)
+    ssh_broker.put(dict.fromkeys(names, LINES))
+    for line in lines:
+        ssh_broker.sh(f"sed -i 's/^line {line}$/done/' f*", "--session", f"s{line}")
+    for pull in [ssh_broker.popen("pull", "--session", f"s{line}") for line in lines]:
+        assert (pull.communicate(timeout=30)[1], pull.returncode) == (b"", 0)
+    assert {(ssh_broker.workspace / name).read_text().count("done") for name in names} == {3}
 
 
 def test_they_work_beside_a_running_command(ssh_broker):
