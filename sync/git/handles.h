@@ -6,7 +6,7 @@
 #include <git2.h>
 
 #define HANDLE_DROPPER(type) \
-	static inline void type##_drop(type **handle) \
+	static inline void type##_drop(__typeof__(type) **handle) \
 	{ \
 		type##_free(*handle); \
 	}
