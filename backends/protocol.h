@@ -76,6 +76,12 @@ enum message_type {
 	/* > u8 survey_topic, str base as for OP_CREATE, jail_spec. < MSG_DONE: as the topic says.
 	 */
 	OP_SURVEY,
+	/*
+	 * > OP_FIND_ROOTS: str base as for OP_CREATE, str owner.
+	 * < for each root with that owner's mark MSG_ROOT: str root, u64 made_ms. Then MSG_DONE.
+	 */
+	OP_FIND_ROOTS = 120,
+	MSG_ROOT,
 
 	/* A stream to a cell starts with MSG_SETTINGS (struct cell_settings), then one request. */
 	MSG_SETTINGS = 24,

@@ -9,6 +9,7 @@
 #define SECOND_MS ((int64_t)1000)
 #define MINUTE_MS (60 * SECOND_MS)
 #define HOUR_MS (60 * MINUTE_MS)
+#define DAY_MS (24 * HOUR_MS)
 
 static inline int64_t clock_read_ms(clockid_t clock)
 {

@@ -22,6 +22,7 @@ struct broker {
 	struct gates *gates;
 	struct mirrors *mirrors;
 	struct idle_saver *idle_saver;
+	struct pruner *pruner;
 };
 
 struct call {

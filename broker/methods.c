@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "broker/admin/admin.h"
+#include "broker/admin/pruner.h"
 #include "broker/audit.h"
 #include "broker/bridge/bridge.h"
 #include "broker/bridge/confinement.h"
@@ -44,9 +45,10 @@ static const struct method {
 	{ "cp", tool_cp, "read", "from to" },
 	{ "ports", ports_method, "exec", "action port localPort" },
 	{ "conflicts", admin_conflicts, NULL, "show drop attach" },
-	{ "list", admin_list, NULL, "" },
+	{ "list", admin_list, NULL, "remote" },
 	{ "explain", admin_explain, NULL, PATH_PARAMS "tool channel sender" },
-	{ "recreate", admin_recreate, NULL, "all dryRun names discard" },
+	{ "recreate", admin_recreate, NULL, "all dryRun names discard forget" },
+	{ "prune", admin_prune, NULL, "unusedSeconds dryRun names discard forget" },
 	{ "sync", admin_sync, NULL, "dryRun list undo release" },
 	{ "diff", admin_diff, NULL, "stat" },
 	{ "pull", admin_pull, NULL, "dryRun" },
@@ -109,6 +111,8 @@ static int check_and_run(const struct method *method, struct call *call, struct 
 		confinement_blame(call, err);
 	idle_saver_note(call->broker->idle_saver, call);
 	bridge_finish(call);
+	if (method->tool)
+		pruner_nudge(call);
 	return status;
 }
 

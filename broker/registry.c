@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "base/thread.h"
 
 #include <fcntl.h>
@@ -11,6 +12,7 @@
 #include <sqlite3.h>
 
 #define REGISTRY_FILE "registry.db"
+#define NOTE_LIFE_MS (365 * DAY_MS)
 #define TOUCH_GRANULARITY_MS SECOND_MS
 
 /* Step N takes the format from version N to N + 1. A released step never changes. */
@@ -22,7 +24,8 @@ static const char *const migrations[] = {
 	" backend TEXT NOT NULL, host TEXT NOT NULL, remote_root TEXT NOT NULL,"
 	" config_path TEXT NOT NULL, route TEXT NOT NULL, created_ms INTEGER NOT NULL,"
 	" last_used_ms INTEGER NOT NULL, sandboxed INTEGER NOT NULL,"
-	" isolation TEXT NOT NULL, best_isolation TEXT NOT NULL, hard_limits INTEGER NOT NULL);",
+	" isolation TEXT NOT NULL, best_isolation TEXT NOT NULL, hard_limits INTEGER NOT NULL);"
+	"CREATE TABLE notes (name TEXT PRIMARY KEY, text TEXT NOT NULL, left_ms INTEGER NOT NULL);",
 };
 
 #define TEXT(field) \
@@ -46,7 +49,21 @@ static const struct {
 	NUMBER(sandboxed),    TEXT(isolation),	 TEXT(best_isolation), NUMBER(hard_limits),
 };
 
-enum query { FIND, LIST, PUT, REMOVE, TOUCH, NOTE_ISOLATION, SET_OWNER, GET_OWNER, QUERY_COUNT };
+enum query {
+	FIND,
+	LIST,
+	PUT,
+	REMOVE,
+	TOUCH,
+	NOTE_ISOLATION,
+	SET_OWNER,
+	GET_OWNER,
+	GET_NOTE,
+	PUT_NOTE,
+	REMOVE_NOTE,
+	EXPIRE_NOTES,
+	QUERY_COUNT
+};
 
 static const char *const query_text[QUERY_COUNT] = {
 	[FIND] = "SELECT * FROM sandboxes WHERE name = ?",
@@ -58,6 +75,11 @@ static const char *const query_text[QUERY_COUNT] = {
 			    " hard_limits = ?4 WHERE name = ?1"),
 	[SET_OWNER] = "INSERT OR IGNORE INTO meta VALUES ('owner', ?)",
 	[GET_OWNER] = "SELECT value FROM meta WHERE key = 'owner'",
+	[GET_NOTE] = "SELECT text FROM notes WHERE name = ?",
+	[PUT_NOTE] = "INSERT OR REPLACE INTO notes VALUES (?,?,?)",
+	[REMOVE_NOTE] = "DELETE FROM notes WHERE name = ?",
+	[EXPIRE_NOTES] = ("DELETE FROM notes WHERE left_ms < ?"
+			  " AND name NOT IN (SELECT name FROM sandboxes)"),
 };
 
 struct registry {
@@ -70,6 +92,12 @@ struct registry {
 static void *field_of(const struct record *record, size_t column)
 {
 	return (char *)record + columns[column].offset;
+}
+
+bool record_works_in_place(const struct record *record)
+{
+	return text_equal(record->workspace_mode, RECORD_IN_PLACE) &&
+	       text_equal(record->access, "rw");
 }
 
 void record_clear(struct record *record)
@@ -296,15 +324,55 @@ void registry_note_isolation(struct registry *registry, const struct record *rec
 	run_on(NULL, registry, NOTE_ISOLATION, record->name, &ignored);
 }
 
-void registry_touch(struct registry *registry, const struct record *record)
+void registry_touch(struct registry *registry, struct record *record)
 {
 	struct err ignored;
 	int64_t now_ms = clock_wall_ms();
 	if (llabs(now_ms - record->last_used_ms) < TOUCH_GRANULARITY_MS)
 		return;
+	record->last_used_ms = now_ms;
 	LOCK_SCOPE(&registry->lock);
 	execute(registry, "PRAGMA synchronous = NORMAL", &ignored);
 	sqlite3_bind_int64(registry->queries[TOUCH], 2, now_ms);
 	run_on(NULL, registry, TOUCH, record->name, &ignored);
 	execute(registry, "PRAGMA synchronous = FULL", &ignored);
+}
+
+int registry_leave_note(struct registry *registry, const char *name, const char *text,
+			struct err *err)
+{
+	int64_t now_ms = clock_wall_ms();
+	LOCK_SCOPE(&registry->lock);
+	sqlite3_bind_int64(registry->queries[EXPIRE_NOTES], 1, now_ms - NOTE_LIFE_MS);
+	sqlite3_bind_text(registry->queries[PUT_NOTE], 2, text, -1, SQLITE_STATIC);
+	sqlite3_bind_int64(registry->queries[PUT_NOTE], 3, now_ms);
+	if (run(NULL, registry, EXPIRE_NOTES, err) < 0)
+		return -1;
+	return run_on(NULL, registry, PUT_NOTE, name, err);
+}
+
+static char *read_note(struct registry *registry, const char *name)
+{
+	sqlite3_stmt *query = registry->queries[GET_NOTE];
+	sqlite3_bind_text(query, 1, name, -1, SQLITE_STATIC);
+	char *text = sqlite3_step(query) == SQLITE_ROW ? column_text(query, 0) : NULL;
+	sqlite3_reset(query);
+	return text;
+}
+
+bool registry_has_note(struct registry *registry, const char *name)
+{
+	LOCK_SCOPE(&registry->lock);
+	AUTO_FREE char *text = read_note(registry, name);
+	return text != NULL;
+}
+
+char *registry_take_note(struct registry *registry, const char *name)
+{
+	struct err ignored;
+	LOCK_SCOPE(&registry->lock);
+	char *text = read_note(registry, name);
+	if (text)
+		run_on(NULL, registry, REMOVE_NOTE, name, &ignored);
+	return text;
 }

@@ -29,6 +29,8 @@ struct records {
 	size_t count;
 };
 
+/* Whether its workspace is the gateway's own folder rather than one in its root. */
+bool record_works_in_place(const struct record *record);
 void record_clear(struct record *record);
 void records_clear(struct records *records);
 
@@ -55,4 +57,11 @@ int registry_remove(struct registry *registry, const char *name, struct err *err
 /* Stores the last three fields. If that fails, the next call tries again. */
 void registry_note_isolation(struct registry *registry, const struct record *record);
 /* Notes a use. Not worth a disk flush, or failing a call for. */
-void registry_touch(struct registry *registry, const struct record *record);
+void registry_touch(struct registry *registry, struct record *record);
+
+/* A note is for the next call to a sandbox of that name, and outlives the record by a year. */
+int registry_leave_note(struct registry *registry, const char *name, const char *text,
+			struct err *err);
+bool registry_has_note(struct registry *registry, const char *name);
+/* Removes the note and returns it, for the caller to free; NULL if there is none. */
+char *registry_take_note(struct registry *registry, const char *name);

@@ -305,8 +305,10 @@ static const struct key browser_keys[] = {
 };
 
 static const struct key prune_keys[] = {
-	ROW("idleHours", KEY_INTEGER),
-	ROW("maxAgeDays", KEY_INTEGER),
+	ROW("idleHours", KEY_INTEGER, SETTING(prune_idle_hours), .fallback = "24",
+	    .help = "[Prune](lifecycle.md#prune) a sandbox unused for this long; 0 for never"),
+	ROW("maxAgeDays", KEY_INTEGER, SETTING(prune_max_age_days), .fallback = "7",
+	    .help = "Prune a sandbox older than this; 0 for never"),
 	{ 0 },
 };
 
@@ -334,7 +336,7 @@ const struct key sandbox_keys[] = {
 	ROW("sessionToolsVisibility", KEY_ENUM, .flags = KEY_UNUSED, CHOICES("spawned", "all")),
 	ROW("docker", KEY_SECTION, .flags = KEY_SHARED | KEY_UNUSED, .children = docker_keys),
 	ROW("browser", KEY_SECTION, .flags = KEY_SHARED | KEY_UNUSED, .children = browser_keys),
-	ROW("prune", KEY_SECTION, .flags = KEY_SHARED | KEY_UNUSED, .children = prune_keys),
+	ROW("prune", KEY_SECTION, .flags = KEY_SHARED, .children = prune_keys),
 	{ 0 },
 };
 

@@ -110,6 +110,7 @@ struct settings {
 	enum history_depth git_history;
 	bool git_clone, git_writable;
 	struct tools_settings tools;
+	uint64_t prune_idle_hours, prune_max_age_days; /* 0 for no limit */
 
 	/* Why the workspace may not be used, or NULL; see settings_check_workspace(). */
 	const char *workspace_objection;

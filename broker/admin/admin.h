@@ -8,6 +8,7 @@ int admin_list(struct call *call, struct err *err);
 int admin_explain(struct call *call, struct err *err);
 int admin_doctor(struct call *call, struct err *err);
 int admin_recreate(struct call *call, struct err *err);
+int admin_prune(struct call *call, struct err *err);
 int admin_sync(struct call *call, struct err *err);
 int admin_diff(struct call *call, struct err *err);
 int admin_pull(struct call *call, struct err *err);
@@ -28,5 +29,7 @@ int admin_sync_release(struct call *call, struct err *err);
 /* The part of `explain` that answers its param `path`, if that is given. */
 int admin_explain_path(struct call *call, struct err *err);
 
+/* Appends this owner's roots on the configured host that the registry lacks. */
+int admin_list_remote(json_t *containers, struct call *call, struct err *err);
 /* What the registry knows of a sandbox, as `list` shows it. */
 json_t *admin_describe(const struct record *record);

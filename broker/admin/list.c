@@ -1,9 +1,15 @@
+#include "base/clock.h"
 #include "base/text.h"
 #include "broker/admin/admin.h"
+#include "broker/admin/unsaved.h"
 #include "broker/bridge/steward.h"
+#include "broker/params.h"
+#include "broker/scope.h"
 
 /* Questions in flight at once: few round trips, without a thread on the host for every sandbox. */
 #define BATCH 64
+/* Unsaved work takes a scan of each sandbox, so a long list has it only for the newest. */
+#define UNSAVED_BUDGET_MS (3 * SECOND_MS)
 
 json_t *admin_describe(const struct record *record)
 {
@@ -47,6 +53,37 @@ static bool target_unchanged(struct call *call, const struct record *record)
 	const struct backend *backend = settings ? backend_find(settings->backend, &ignored) : NULL;
 	AUTO_FREE char *host = backend ? backend->host(settings, &ignored) : NULL;
 	return host && text_equal(backend->name, record->backend) && text_equal(host, record->host);
+}
+
+/* How the config that it was made under no longer fits the sandbox, or null. */
+static json_t *describe_drift(struct call *call, const struct record *record)
+{
+	struct err why;
+	AUTO_RECORD struct record wanted = { 0 };
+	AUTO_SETTINGS struct settings *settings = settings_resolve(
+		call->config, call->caller, record->agent_id, record->session_key, &why);
+	if (!settings || scope_describe(&wanted, settings, call->broker->registry, &why) < 0 ||
+	    !*wanted.config_path || !text_equal(wanted.config_path, record->config_path))
+		return json_null();
+	if (text_equal(wanted.name, record->name))
+		return json_text_or_null(
+			scope_check_drift(record, &wanted, settings, &why) < 0 ? why.msg : NULL);
+	const struct {
+		const char *key, *was, *is;
+	} naming[] = {
+		{ "scope", record->scope, wanted.scope },
+		{ "backend", record->backend, wanted.backend },
+		{ "owner", record->owner, wanted.owner },
+	};
+	for (size_t i = 0; i < ARRAY_LEN(naming); i++) {
+		if (text_equal(naming[i].was, naming[i].is))
+			continue;
+		AUTO_FREE char *text =
+			xasprintf("sandbox %s was made with %s %s, which is now %s", record->name,
+				  naming[i].key, naming[i].was, naming[i].is);
+		return json_text_or_null(text);
+	}
+	return json_null();
 }
 
 /* NULL if the host cannot be reached. Each route is tried once, and reported once. */
@@ -93,14 +130,33 @@ static json_t *describe_with_answer(struct call *call, const struct record *reco
 	json_object_set_new(entry, "state", json_string(state));
 	add_usage(entry, exists ? &answer.wire : NULL);
 	json_object_set_new(entry, "imageMatch", json_boolean(target_unchanged(call, record)));
+	json_object_set_new(entry, "drift", describe_drift(call, record));
 	return entry;
+}
+
+/* `containers` has an entry for each sandboxed record. */
+static void add_unsaved(json_t *containers, struct call *call, const struct records *records)
+{
+	int64_t deadline_ms = clock_now_ms() + UNSAVED_BUDGET_MS;
+	size_t row = json_array_size(containers);
+	for (size_t i = records->count; i-- > 0;) {
+		if (!records->items[i].sandboxed)
+			continue;
+		json_t *entry = json_array_get(containers, --row);
+		bool looks = json_is_true(json_object_get(entry, "running")) &&
+			     clock_now_ms() < deadline_ms;
+		json_object_set_new(entry, "unsaved",
+				    looks ? unsaved_look(call, &records->items[i]) : json_null());
+	}
 }
 
 int admin_list(struct call *call, struct err *err)
 {
 	AUTO_RECORDS struct records records = { 0 };
 	AUTO_STRV struct strv failed_routes = { 0 };
-	if (call_load_config(call, err) < 0 ||
+	bool remote = false;
+	if (param_bool(&remote, call->params, "remote", err) < 0 ||
+	    call_load_config(call, err) < 0 ||
 	    registry_list(&records, call->broker->registry, err) < 0)
 		return -1;
 	json_t *containers = json_array();
@@ -122,5 +178,8 @@ int admin_list(struct call *call, struct err *err)
 			stream_close(streams[i]);
 		}
 	}
+	add_unsaved(containers, call, &records);
+	if (remote && admin_list_remote(containers, call, err) < 0)
+		return -1;
 	return call_check_cancelled(call, err);
 }

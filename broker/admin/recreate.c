@@ -1,37 +1,30 @@
 #include "base/text.h"
 #include "broker/admin/admin.h"
-#include "broker/bridge/steward.h"
+#include "broker/admin/removal.h"
 #include "broker/params.h"
 #include "broker/scope.h"
 
 #include <strings.h>
 
 struct selection {
-	bool all, dry_run, discard, by_names;
+	bool all;
 	const char *agent, *session;
 	/* The sandbox that the session's next call would use, if the config can tell. */
 	struct record of_session;
-	struct strv names;
 };
 
 static void selection_clear(struct selection *selection)
 {
 	record_clear(&selection->of_session);
-	strv_clear(&selection->names);
 }
 
 static int read_selection(struct selection *selection, struct call *call, struct err *err)
 {
 	const json_t *params = call->params;
-	int has_names = param_list(&selection->names, params, "names", err);
-	if (has_names < 0 || param_bool(&selection->all, params, "all", err) < 0 ||
-	    param_bool(&selection->dry_run, params, "dryRun", err) < 0 ||
-	    param_bool(&selection->discard, params, "discard", err) < 0 ||
+	if (param_bool(&selection->all, params, "all", err) < 0 ||
 	    param_string(&selection->agent, params, "agent", err) < 0 ||
-	    param_string(&selection->session, params, "session", err) < 0 ||
-	    call_load_config(call, err) < 0)
+	    param_string(&selection->session, params, "session", err) < 0)
 		return -1;
-	selection->by_names = has_names;
 	if (selection->all + !!selection->agent + !!selection->session != 1) {
 		err_set(err, ERR_INVALID, "recreate takes exactly one of all, agent and session");
 		return err_hint(err, "`sandbox list` shows what there is to choose from.");
@@ -48,9 +41,6 @@ static int read_selection(struct selection *selection, struct call *call, struct
 
 static bool is_selected(const struct selection *selection, const struct record *record)
 {
-	if (!record->sandboxed ||
-	    (selection->by_names && !strv_has(&selection->names, record->name)))
-		return false;
 	if (selection->agent)
 		return !text_equal(record->scope, "shared") &&
 		       strcasecmp(record->agent_id, selection->agent) == 0;
@@ -62,30 +52,13 @@ static bool is_selected(const struct selection *selection, const struct record *
 int admin_recreate(struct call *call, struct err *err)
 {
 	__attribute__((cleanup(selection_clear))) struct selection selection = { 0 };
+	AUTO_REMOVAL struct removal removal = { 0 };
 	AUTO_RECORDS struct records records = { 0 };
-	if (read_selection(&selection, call, err) < 0 ||
+	if (removal_begin(&removal, call, err) < 0 || read_selection(&selection, call, err) < 0 ||
 	    registry_list(&records, call->broker->registry, err) < 0)
 		return -1;
-
-	json_t *matches = json_array(), *removed = json_array(), *failed = json_array();
-	call_set(call, "sandboxes", matches);
-	call_set(call, "removed", removed);
-	call_set(call, "failed", failed);
-	for (size_t i = 0; i < records.count; i++) {
-		const struct record *record = &records.items[i];
-		if (!is_selected(&selection, record))
-			continue;
-		json_array_append_new(matches, admin_describe(record));
-		if (selection.dry_run)
-			continue;
-		if (call_check_cancelled(call, err) == 0 &&
-		    (selection.discard ? steward_destroy : steward_retire)(call, record, err) >= 0)
-			json_array_append_new(removed, json_string(record->name));
-		else
-			json_array_append_new(failed,
-					      json_pack("{s:s,s:o,s:o}", "name", record->name,
-							"message", json_text_or_null(err->msg),
-							"hint", json_text_or_null(err->hint)));
-	}
+	for (size_t i = 0; i < records.count; i++)
+		if (is_selected(&selection, &records.items[i]))
+			removal_apply(&removal, call, &records.items[i]);
 	return 0;
 }

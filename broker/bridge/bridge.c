@@ -51,6 +51,10 @@ static int reach(struct passage *passage, struct call *call, struct err *err)
 		if (create_sandbox(&passage->record, call, backend, passage->link, err) < 0)
 			return -1;
 	}
+	passage->occupancy = gate_occupy(gate);
+	AUTO_FREE char *note = registry_take_note(call->broker->registry, passage->record.name);
+	if (note && *note)
+		call_notice(call, "%s", note);
 	call->hear = confinement_hear;
 	if (confinement_describe(passage, call, err) < 0)
 		return -1;
@@ -95,6 +99,8 @@ static void leave(struct call *call)
 	call_set_stream(call, NULL);
 	if (passage->visit)
 		call_set(call, "sync", visit_end(passage->visit));
+	if (passage->occupancy)
+		registry_touch(call->broker->registry, &passage->record);
 	passage_clear(passage);
 }
 

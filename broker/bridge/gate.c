@@ -16,7 +16,7 @@ struct gate {
 struct gates {
 	pthread_mutex_t lock;
 	pthread_cond_t released;
-	LIST_HEAD(, gate) held;
+	LIST_HEAD(gate_list, gate) held, occupied;
 };
 
 struct gates *gates_new(void)
@@ -32,10 +32,19 @@ void gates_free(struct gates *gates)
 	free(gates);
 }
 
-static bool is_held(const struct gates *gates, const char *name)
+static struct gate *add(struct gates *gates, struct gate_list *list, const char *name)
+{
+	struct gate *gate = xcalloc(1, sizeof(*gate));
+	gate->gates = gates;
+	gate->name = xstrdup(name);
+	LIST_INSERT_HEAD(list, gate, siblings);
+	return gate;
+}
+
+static bool has(const struct gate_list *list, const char *name)
 {
 	const struct gate *gate;
-	LIST_FOREACH(gate, &gates->held, siblings)
+	LIST_FOREACH(gate, list, siblings)
 		if (text_equal(gate->name, name))
 			return true;
 	return false;
@@ -45,17 +54,13 @@ static struct gate *enter(struct gates *gates, const char *name, const struct ca
 			  struct err *err)
 {
 	LOCK_SCOPE(&gates->lock);
-	while (is_held(gates, name)) {
+	while (has(&gates->held, name)) {
 		if (call && call_check_cancelled(call, err) < 0)
 			return NULL;
 		cond_wait_until(&gates->released, &gates->lock,
 				clock_now_ms() + CALL_CANCEL_POLL_MS);
 	}
-	struct gate *gate = xcalloc(1, sizeof(*gate));
-	gate->gates = gates;
-	gate->name = xstrdup(name);
-	LIST_INSERT_HEAD(&gates->held, gate, siblings);
-	return gate;
+	return add(gates, &gates->held, name);
 }
 
 struct gate *gate_enter(struct call *call, const char *name, struct err *err)
@@ -66,6 +71,22 @@ struct gate *gate_enter(struct call *call, const char *name, struct err *err)
 struct gate *gate_wait(struct gates *gates, const char *name)
 {
 	return enter(gates, name, NULL, NULL);
+}
+
+struct gate *gate_occupy(struct gate *held)
+{
+	LOCK_SCOPE(&held->gates->lock);
+	return add(held->gates, &held->gates->occupied, held->name);
+}
+
+bool gate_is_vacant(struct gates *gates, const char *name, int64_t patience_ms)
+{
+	int64_t deadline_ms = clock_now_ms() + patience_ms;
+	LOCK_SCOPE(&gates->lock);
+	while (has(&gates->occupied, name))
+		if (!cond_wait_until(&gates->released, &gates->lock, deadline_ms))
+			return false;
+	return true;
 }
 
 void gate_leave(struct gate *gate)

@@ -12,6 +12,10 @@ void gates_free(struct gates *gates);
 struct gate *gate_enter(struct call *call, const char *name, struct err *err);
 /* Waits however long it takes, for work that a cancel must not leave undone. */
 struct gate *gate_wait(struct gates *gates, const char *name);
+/* Counts a call as being behind the gate, until the result is left. It keeps nobody out. */
+struct gate *gate_occupy(struct gate *held);
+/* Whether no call is behind the gate, after waiting up to that long for it. */
+bool gate_is_vacant(struct gates *gates, const char *name, int64_t patience_ms);
 /* NULL is allowed. */
 void gate_leave(struct gate *gate);
 

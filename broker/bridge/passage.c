@@ -1,6 +1,7 @@
 #include "broker/bridge/passage.h"
 
 #include "base/text.h"
+#include "broker/bridge/gate.h"
 
 bool record_is_mirrored(const struct record *record)
 {
@@ -49,6 +50,7 @@ struct stream *passage_open_without_turn(const struct passage *passage)
 
 void passage_clear(struct passage *passage)
 {
+	gate_leave(passage->occupancy);
 	link_unref(passage->link);
 	record_clear(&passage->record);
 	strv_clear(&passage->protected_paths);

@@ -17,6 +17,8 @@ struct passage {
 	/* How long the cell stays awake after a call, if nothing runs in it. */
 	int64_t idle_ms;
 	bool heard_status;
+	/* Marks the sandbox as in use; may be NULL. */
+	struct gate *occupancy;
 	/* In mirror mode, and for `diff`, `pull` and `push`: the call's dealings with the mirror.
 	 */
 	struct visit *visit;

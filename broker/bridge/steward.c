@@ -38,10 +38,8 @@ struct stream *steward_ask(struct link *link, enum message_type op, const struct
 	AUTO_BUF struct buf request = { 0 };
 	wire_put_str(&request, record->remote_root);
 	wire_put_str(&request, record->owner);
-	bool in_place = text_equal(record->workspace_mode, RECORD_IN_PLACE) &&
-			text_equal(record->access, "rw");
 	if (op == OP_INSPECT)
-		wire_put_str(&request, in_place ? record->workspace : "");
+		wire_put_str(&request, record_works_in_place(record) ? record->workspace : "");
 	stream_send(stream, (uint8_t)op, buf_span(&request), &seen_on_receive);
 	stream_flush(stream);
 	return stream;
@@ -65,8 +63,35 @@ static int end_cell(struct call *call, enum message_type op, const struct record
 	return status;
 }
 
-/* A root that has vanished has nothing left to bring back. */
-static int sync_back(struct call *call, const char *sandbox, struct err *err)
+int steward_halt(struct call *call, const struct record *record, struct err *err)
+{
+	return end_cell(call, OP_STOP, record, err);
+}
+
+int steward_erase(struct call *call, const struct record *record, struct err *err)
+{
+	return end_cell(call, OP_DESTROY, record, err);
+}
+
+int steward_inspect(struct activity *activity, struct call *call, const struct record *record,
+		    struct err *err)
+{
+	AUTO_LINK struct link *link = steward_link(call, record, err);
+	if (!link)
+		return -1;
+	struct message answer;
+	call_set_stream(call, steward_ask(link, OP_INSPECT, record));
+	int status = stream_expect(&answer, call->stream, MSG_DONE, err);
+	if (status == 0) {
+		activity->exists = wire_u8(&answer.wire);
+		activity->awake = wire_u8(&answer.wire);
+		activity->processes = wire_u64(&answer.wire);
+	}
+	call_set_stream(call, NULL);
+	return status;
+}
+
+int steward_sync_back(struct call *call, const char *sandbox, struct err *err)
 {
 	struct passage passage = { .idle_ms = MINUTE_MS };
 	int status = registry_find(&passage.record, call->broker->registry, sandbox, err);
@@ -97,40 +122,29 @@ static int sync_back(struct call *call, const char *sandbox, struct err *err)
 int steward_stop(struct call *call, const struct record *record, struct err *err)
 {
 	AUTO_GATE struct gate *gate = gate_enter(call, record->name, err);
-	int was_running = gate ? end_cell(call, OP_STOP, record, err) : -1;
+	int was_running = gate ? steward_halt(call, record, err) : -1;
 	if (was_running < 0 || !record_is_mirrored(record))
 		return was_running;
-	if (sync_back(call, record->name, err) < 0 && !json_object_get(call->result, "sync"))
+	if (steward_sync_back(call, record->name, err) < 0 &&
+	    !json_object_get(call->result, "sync"))
 		return -1;
-	return end_cell(call, OP_STOP, record, err) < 0 ? -1 : was_running;
+	return steward_halt(call, record, err) < 0 ? -1 : was_running;
 }
 
-static int destroy(struct call *call, const struct record *record, bool saves, struct err *err)
+int steward_forget(struct call *call, const struct record *record, struct err *err)
+{
+	if (registry_remove(call->broker->registry, record->name, err) < 0)
+		return -1;
+	return mirror_forget(call->broker, record->name, err);
+}
+
+int steward_destroy(struct call *call, const struct record *record, struct err *err)
 {
 	AUTO_RECORD struct record current = { 0 };
 	AUTO_GATE struct gate *gate = gate_enter(call, record->name, err);
 	int found = gate ? registry_find(&current, call->broker->registry, record->name, err) : -1;
 	if (found <= 0 || current.created_ms != record->created_ms)
 		return found < 0 ? -1 : 0;
-	if (saves && end_cell(call, OP_STOP, record, err) < 0)
-		return -1;
-	if (saves && sync_back(call, record->name, err) < 0) {
-		err_wrap(err, "its changes have not all come back");
-		return err_hint(err, "%s Or pass --discard to delete them.", err->hint);
-	}
-	if (end_cell(call, OP_DESTROY, record, err) < 0 ||
-	    registry_remove(call->broker->registry, record->name, err) < 0 ||
-	    mirror_forget(call->broker, record->name, err) < 0)
-		return -1;
-	return 1;
-}
-
-int steward_destroy(struct call *call, const struct record *record, struct err *err)
-{
-	return destroy(call, record, false, err);
-}
-
-int steward_retire(struct call *call, const struct record *record, struct err *err)
-{
-	return destroy(call, record, record_is_mirrored(record), err);
+	return steward_erase(call, record, err) < 0 || steward_forget(call, record, err) < 0 ? -1 :
+											       1;
 }

@@ -20,5 +20,22 @@ int steward_stop(struct call *call, const struct record *record, struct err *err
  * been removed already.
  */
 int steward_destroy(struct call *call, const struct record *record, struct err *err);
-/* As steward_destroy(), but fails first unless all of a mirror's changes have come back. */
-int steward_retire(struct call *call, const struct record *record, struct err *err);
+
+struct activity {
+	bool exists, awake;
+	uint64_t processes;
+};
+
+int steward_inspect(struct activity *activity, struct call *call, const struct record *record,
+		    struct err *err);
+
+/* Single steps, for a caller that holds the sandbox's gate. */
+
+/* Ends its processes. Returns whether the cell was running, or -1. */
+int steward_halt(struct call *call, const struct record *record, struct err *err);
+/* Fails unless all of a mirror's changes have come back, or its root has vanished. */
+int steward_sync_back(struct call *call, const char *sandbox, struct err *err);
+/* Ends its processes and deletes its root. Returns whether there was one, or -1. */
+int steward_erase(struct call *call, const struct record *record, struct err *err);
+/* Drops its record. */
+int steward_forget(struct call *call, const struct record *record, struct err *err);

@@ -12,8 +12,7 @@
 
 int checkpoint_check_applies(const struct record *record, struct err *err)
 {
-	if (!text_equal(record->workspace_mode, RECORD_IN_PLACE) ||
-	    !text_equal(record->access, workspace_access_name(ACCESS_RW)))
+	if (!record_works_in_place(record))
 		return 0;
 	err_set(err, ERR_UNSUPPORTED, "this sandbox works in %s itself, so it has no copy to keep",
 		record->workspace);

@@ -58,8 +58,8 @@ extern const struct option_spec global_options[];
 extern const struct command command_apply_patch, command_conflicts, command_cp, command_doctor,
 	command_edit, command_exec, command_explain, command_help, command_init, command_list,
 	command_ls, command_ports, command_log, command_mcp, command_process, command_read,
-	command_recreate, command_serve, command_shutdown, command_stop, command_diff, command_pull,
-	command_push, command_sync, command_write;
+	command_recreate, command_prune, command_serve, command_shutdown, command_stop,
+	command_diff, command_pull, command_push, command_sync, command_write;
 extern const struct command command_fetch, command_checkpoint, command_restore, command_fork;
 
 /* By name or alias. The error for an unknown one names the nearest. */

@@ -7,14 +7,31 @@
 
 #include <inttypes.h>
 
-#define DAY_MS (24 * HOUR_MS)
-
 static void add_state(struct buf *out, const json_t *sandbox, const char *key)
 {
-	const json_t *running = json_object_get(sandbox, key);
-	buf_add_str(out, !json_is_boolean(running) ? "unknown" :
-			 json_is_true(running)	   ? "running" :
-						     "stopped");
+	if (text_equal(json_string_value(json_object_get(sandbox, key)), "awake"))
+		buf_add_str(out, "running");
+	else
+		output_add_member(out, sandbox, key);
+}
+
+static void add_unsaved(struct buf *out, const json_t *sandbox, const char *key)
+{
+	const json_t *unsaved = json_object_get(sandbox, key);
+	json_int_t files = json_integer_value(
+		json_object_get(json_object_get(unsaved, "sinceCheckpoint"), "count"));
+	if (files > 0)
+		buf_printf(out, "%" JSON_INTEGER_FORMAT " file%s", files, files == 1 ? "" : "s");
+	if (json_is_true(json_object_get(unsaved, "git")))
+		buf_add_str(out, files > 0 ? ", git" : "git");
+	if (out->len == 0 && json_is_object(unsaved))
+		buf_add_str(out, "none");
+}
+
+static void add_drift(struct buf *out, const json_t *sandbox, const char *key)
+{
+	if (json_is_string(json_object_get(sandbox, key)))
+		buf_add_str(out, "yes");
 }
 
 static void add_count(struct buf *out, const json_t *sandbox, const char *key)
@@ -40,6 +57,8 @@ static void add_disk(struct buf *out, const json_t *sandbox, const char *key)
 
 void listing_add_age(struct buf *out, const json_t *row, const char *key)
 {
+	if (!json_is_integer(json_object_get(row, key)))
+		return;
 	int64_t age_ms = clock_wall_ms() - json_integer_value(json_object_get(row, key));
 	if (age_ms < MINUTE_MS)
 		buf_add_str(out, "just now");
@@ -68,23 +87,37 @@ void listing_render_columns(struct buf *out, const json_t *rows,
 	table_render(out, &table);
 }
 
+static bool any_has(const json_t *rows, const char *key)
+{
+	for (size_t i = 0; i < json_array_size(rows); i++)
+		if (json_object_get(json_array_get(rows, i), key))
+			return true;
+	return false;
+}
+
 void listing_render(struct buf *out, const json_t *sandboxes)
 {
 	static const struct listing_column columns[] = {
 		{ "NAME", "name", output_add_member },
-		{ "STATE", "running", add_state },
+		{ "STATE", "state", add_state },
 		{ "BACKEND", "backendId", output_add_member },
 		{ "TARGET", "target", output_add_member },
 		{ "SCOPE", "sessionKey", output_add_member },
+		{ "MADE", "createdAtMs", listing_add_age },
 		{ "USED", "lastUsedAtMs", listing_add_age },
+		{ "UNSAVED", "unsaved", add_unsaved },
+		{ "DRIFT", "drift", add_drift },
 		{ "WORKSPACE", "workspace", output_add_member },
 		{ "PROCS", "processes", add_count },
 		{ "MEMORY", "memoryBytes", add_size },
 		{ "DISK", "diskBytes", add_disk },
 	};
-	/* The last three are left out where no sandbox was measured. */
-	bool measured = json_object_get(json_array_get(sandboxes, 0), "processes");
-	listing_render_columns(out, sandboxes, columns, ARRAY_LEN(columns) - (measured ? 0 : 3));
+	struct listing_column shown[ARRAY_LEN(columns)];
+	size_t count = 0;
+	for (size_t i = 0; i < ARRAY_LEN(columns); i++)
+		if (i == 0 || any_has(sandboxes, columns[i].key))
+			shown[count++] = columns[i];
+	listing_render_columns(out, sandboxes, shown, count);
 }
 
 void listing_add_paths(struct buf *out, const char *title, const json_t *paths)

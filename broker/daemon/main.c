@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/sock.h"
 #include "base/text.h"
+#include "broker/admin/pruner.h"
 #include "broker/bridge/gate.h"
 #include "broker/bridge/link_pool.h"
 #include "broker/checkpoint/idle.h"
@@ -115,7 +116,9 @@ int main(int argc, char **argv)
 	broker.gates = gates_new();
 	broker.mirrors = mirrors_new();
 	broker.idle_saver = idle_saver_new(&broker);
+	broker.pruner = pruner_new();
 	daemon_serve(&broker, listen_fd, !foreground);
+	pruner_free(broker.pruner);
 	idle_saver_free(broker.idle_saver);
 	link_pool_free(broker.links);
 	mirrors_free(broker.mirrors);

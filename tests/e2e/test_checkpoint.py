@@ -86,8 +86,7 @@ def test_what_the_checkpoint_ignored_survives_the_loss_of_the_rules(remote):
 def test_commits_come_back_after_a_recreate(remote):
     remote.put({"a": "one"})
     remote.sh(f"git init -q; git add a; {GIT} commit -qm mine; echo two >a; touch .git/index.lock")
-    saved = remote.json("checkpoint")["id"]
-    remote.run("recreate", "--all", "--force", "--discard")
+    saved = remote.json("recreate", "--all", "--force")["sandboxes"][0]["checkpoint"]
     assert remote.sh("cat a") == "one"
     assert remote.json("restore")["id"] == saved
     assert remote.sh("git fsck && git log --format=%s && git status -s") == "mine\n M a\n"

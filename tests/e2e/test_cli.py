@@ -21,7 +21,7 @@ COMMANDS = [
     *("diff", "pull", "push"),
     *("sync", "conflicts"),
     *("fetch", "checkpoint", "restore", "fork"),
-    *("list", "explain", "doctor", "recreate", "stop", "log"),
+    *("list", "explain", "doctor", "recreate", "prune", "stop", "log"),
     *("init", "serve", "mcp", "shutdown", "help"),
 ]
 HOSTILE = "a\x1b]0;title\x07\u009b\u202eb"

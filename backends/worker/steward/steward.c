@@ -5,6 +5,7 @@
 #include "backends/worker/root.h"
 #include "backends/worker/safe_dir.h"
 #include "backends/worker/steward/create.h"
+#include "backends/worker/steward/find.h"
 #include "backends/worker/steward/fork.h"
 #include "backends/worker/steward/halt.h"
 #include "backends/worker/steward/stage.h"
@@ -103,6 +104,8 @@ int steward_serve(struct stream *stream, struct err *err)
 		return operate(stream, &request.wire, inspect, err);
 	case OP_SURVEY:
 		return survey_host(stream, &request.wire, err);
+	case OP_FIND_ROOTS:
+		return find_roots(stream, &request.wire, err);
 	default:
 		return stream_unexpected(&request, err);
 	}

@@ -1,0 +1,45 @@
+#include "backends/worker/steward/find.h"
+
+#include "backends/protocol.h"
+#include "backends/worker/root.h"
+#include "backends/worker/steward/create.h"
+#include "base/clock.h"
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+static int report_if_owned(struct stream *stream, const char *path, const char *owner,
+			   struct err *err)
+{
+	struct stat mark;
+	struct err not_ours;
+	AUTO_FD int fd = root_open(path, owner, &not_ours);
+	if (fd < 0 || fstatat(fd, ROOT_STATE "/" ROOT_MARK, &mark, AT_SYMLINK_NOFOLLOW) < 0)
+		return 0;
+	AUTO_BUF struct buf entry = { 0 };
+	wire_put_str(&entry, path);
+	wire_put_u64(&entry, (uint64_t)mark.st_mtime * SECOND_MS);
+	return stream_send(stream, MSG_ROOT, buf_span(&entry), err);
+}
+
+int find_roots(struct stream *stream, struct wire *request, struct err *err)
+{
+	AUTO_SAFE_DIR struct safe_dir base = SAFE_DIR_UNSET;
+	AUTO_STRV struct strv names = { 0 };
+	const char *configured = wire_str(request), *owner = wire_str(request);
+	if (wire_finish(request, "search for roots", err) < 0 ||
+	    create_open_base(&base, stream, configured, err) < 0)
+		return -1;
+	if (dir_list(&names, base.fd) < 0)
+		return err_sys(err, "cannot list %s", base.path);
+	for (size_t i = 0; i < names.count; i++) {
+		AUTO_FREE char *path = path_join(base.path, names.items[i]);
+		/* Hidden ones are on their way in or out. */
+		if (*names.items[i] != '.' && report_if_owned(stream, path, owner, err) < 0)
+			return -1;
+	}
+	return stream_send(stream, MSG_DONE, NO_PAYLOAD, err);
+}

@@ -1,0 +1,151 @@
+#include "broker/admin/prune.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "broker/admin/admin.h"
+#include "broker/admin/removal.h"
+#include "broker/audit.h"
+#include "broker/bridge/gate.h"
+#include "broker/bridge/steward.h"
+#include "broker/params.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Age alone never takes a sandbox between two calls of one piece of work. */
+#define PAUSE_MS HOUR_MS
+
+/* The limit that a sandbox is past. */
+struct expiry {
+	char reason[80];
+	bool is_idle; /* rather than old */
+	bool in_writing;
+};
+
+static bool exceeds(int64_t elapsed_ms, uint64_t limit, int64_t unit_ms)
+{
+	return limit > 0 && elapsed_ms > 0 && (uint64_t)(elapsed_ms / unit_ms) >= limit;
+}
+
+static bool is_written(const struct settings *settings, const char *key)
+{
+	return settings_origin(settings, key)->kind == ORIGIN_FILE;
+}
+
+/* Goes by the limits of its own agent. Those of one config say nothing of another's sandboxes. */
+static bool has_expired(struct expiry *expiry, struct call *call, const struct record *record)
+{
+	struct err ignored;
+	AUTO_SETTINGS struct settings *settings =
+		settings_resolve(call->config, call->caller, record->agent_id, NULL, &ignored);
+	if (!settings)
+		settings = settings_defaults(call->config, call->caller, &ignored);
+	if (!settings || !record->sandboxed ||
+	    !text_equal(settings->config_path ?: "", record->config_path))
+		return false;
+	int64_t now_ms = clock_wall_ms(), idle_ms = now_ms - record->last_used_ms;
+	uint64_t hours = settings->prune_idle_hours, days = settings->prune_max_age_days;
+	bool idle = exceeds(idle_ms, hours, HOUR_MS);
+	bool old = exceeds(now_ms - record->created_ms, days, DAY_MS) && idle_ms >= PAUSE_MS;
+	bool idle_in_writing = idle && is_written(settings, "prune.idleHours");
+	bool old_in_writing = old && is_written(settings, "prune.maxAgeDays");
+	expiry->in_writing = idle_in_writing || old_in_writing;
+	expiry->is_idle = expiry->in_writing ? idle_in_writing : idle;
+	if (expiry->is_idle)
+		snprintf(expiry->reason, sizeof(expiry->reason),
+			 "it was unused for longer than prune.idleHours (%" PRIu64 ")", hours);
+	else
+		snprintf(expiry->reason, sizeof(expiry->reason),
+			 "it was older than prune.maxAgeDays (%" PRIu64 ")", days);
+	return idle || old;
+}
+
+static void remove_expired(struct removal removal, const struct expiry *expiry, struct call *call,
+			   const struct record *record)
+{
+	removal.reason = expiry->reason;
+	removal.abandoned = expiry->is_idle;
+	removal_apply(&removal, call, record);
+}
+
+/* To pass over these would delete more than was meant. */
+static int refuse_selection(const struct call *call, struct err *err)
+{
+	if (!param_get(call->params, "agent") && !param_get(call->params, "session"))
+		return 0;
+	err_set(err, ERR_INVALID, "prune chooses by time, not by agent or session");
+	return err_hint(err, "`sandbox recreate` removes those of one agent or session.");
+}
+
+int admin_prune(struct call *call, struct err *err)
+{
+	AUTO_REMOVAL struct removal removal = { 0 };
+	AUTO_RECORDS struct records records = { 0 };
+	uint64_t unused_ms = 0;
+	int has_filter = param_seconds(&unused_ms, call->params, "unusedSeconds", err);
+	if (has_filter < 0 || refuse_selection(call, err) < 0 ||
+	    removal_begin(&removal, call, err) < 0 ||
+	    registry_list(&records, call->broker->registry, err) < 0)
+		return -1;
+	for (size_t i = 0; i < records.count; i++) {
+		const struct record *record = &records.items[i];
+		struct expiry expiry = {
+			.reason = "it was unused for longer than a --filter allowed"
+		};
+		if (has_filter ? clock_wall_ms() - record->last_used_ms >= (int64_t)unused_ms :
+				 has_expired(&expiry, call, record))
+			remove_expired(removal, &expiry, call, record);
+	}
+	return 0;
+}
+
+/* The note, if only an empty one, keeps later prunes from calling on the host again. */
+static int stop_idle(const char *reason, struct call *call, const struct record *record,
+		     struct err *err)
+{
+	struct activity activity;
+	if (registry_has_note(call->broker->registry, record->name))
+		return 0;
+	/* Asked before the gate is taken, so that a slow host holds up no call. */
+	if (steward_inspect(&activity, call, record, err) < 0)
+		return -1;
+	AUTO_GATE struct gate *gate = gate_enter(call, record->name, err);
+	int untouched = gate ? removal_is_untouched(call, record, err) : -1;
+	if (untouched <= 0)
+		return untouched;
+	if (activity.awake && steward_halt(call, record, err) < 0)
+		return -1;
+	AUTO_FREE char *note = xasprintf(
+		"this sandbox's processes were ended because %s; its files are as they were",
+		reason);
+	return registry_leave_note(call->broker->registry, record->name,
+				   activity.processes > 0 ? note : "", err);
+}
+
+int prune_automatically(struct call *call, struct err *err)
+{
+	AUTO_REMOVAL struct removal removal = { 0 };
+	AUTO_RECORDS struct records records = { 0 };
+	int64_t started_ms = clock_now_ms();
+	if (removal_begin(&removal, call, err) < 0 ||
+	    registry_list(&records, call->broker->registry, err) < 0)
+		return -1;
+	for (size_t i = 0; i < records.count && !call->cancelled; i++) {
+		const struct record *record = &records.items[i];
+		struct expiry expiry;
+		struct err tried_again_later;
+		if (!has_expired(&expiry, call, record))
+			continue;
+		if (expiry.in_writing)
+			remove_expired(removal, &expiry, call, record);
+		else if (expiry.is_idle)
+			stop_idle(expiry.reason, call, record, &tried_again_later);
+	}
+	if (json_array_size(json_object_get(call->result, "removed")) > 0)
+		audit_call(call, clock_now_ms() - started_ms, NULL);
+	const json_t *failure = json_array_get(json_object_get(call->result, "failed"), 0);
+	return failure ? err_set(err, ERR_IO, "%s: %s",
+				 json_string_value(json_object_get(failure, "name")),
+				 json_string_value(json_object_get(failure, "message"))) :
+			 0;
+}

@@ -1,0 +1,212 @@
+#include "broker/admin/removal.h"
+
+#include "base/clock.h"
+#include "broker/admin/admin.h"
+#include "broker/admin/unsaved.h"
+#include "broker/bridge/gate.h"
+#include "broker/bridge/passage.h"
+#include "broker/bridge/steward.h"
+#include "broker/params.h"
+
+/* How long calls get to wind up once their processes have been ended. */
+#define WIND_UP_MS (3 * SECOND_MS)
+#define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-:.@+"
+
+enum fate { FATE_FAILED = -1, FATE_SPARED, FATE_GONE };
+
+void removal_clear(struct removal *removal)
+{
+	strv_clear(&removal->names);
+}
+
+int removal_begin(struct removal *removal, struct call *call, struct err *err)
+{
+	int has_names = param_list(&removal->names, call->params, "names", err);
+	removal->by_names = has_names > 0;
+	if (has_names < 0 || param_bool(&removal->dry_run, call->params, "dryRun", err) < 0 ||
+	    param_bool(&removal->discard, call->params, "discard", err) < 0 ||
+	    param_bool(&removal->forget, call->params, "forget", err) < 0)
+		return -1;
+	call_set(call, "sandboxes", json_array());
+	call_set(call, "removed", json_array());
+	call_set(call, "failed", json_array());
+	return call_load_config(call, err);
+}
+
+int removal_is_untouched(struct call *call, const struct record *record, struct err *err)
+{
+	/* In this order, as a call notes its use before it leaves. */
+	if (!gate_is_vacant(call->broker->gates, record->name, 0))
+		return 0;
+	AUTO_RECORD struct record current = { 0 };
+	int found = registry_find(&current, call->broker->registry, record->name, err);
+	return found <= 0 ? found : current.last_used_ms == record->last_used_ms;
+}
+
+static bool is_spared(const struct removal *removal, struct call *call, const struct record *record)
+{
+	struct err unknown;
+	struct activity activity;
+	if (!removal->reason)
+		return false;
+	if (removal_is_untouched(call, record, &unknown) <= 0)
+		return true;
+	/* A host that does not answer fails the next step. */
+	return !removal->abandoned && steward_inspect(&activity, call, record, &unknown) == 0 &&
+	       activity.processes > 0;
+}
+
+static char *restore_command(const struct record *record, const char *checkpoint)
+{
+	const char *key = record->session_key;
+	const char *quote = key[strspn(key, SHELL_SAFE)] ? "'" : "";
+	struct buf command = { 0 };
+	buf_printf(&command, "sandbox restore %s --agent %s --session %s", checkpoint,
+		   record->agent_id, quote);
+	for (; *key; key++) {
+		if (*key == '\'')
+			buf_add_str(&command, "'\\'");
+		buf_add_char(&command, *key);
+	}
+	buf_add_str(&command, quote);
+	return buf_take(&command);
+}
+
+static int save_checkpoint(json_t *entry, struct call *call, const struct record *record,
+			   struct err *err)
+{
+	AUTO_UNSAVED struct unsaved unsaved = { 0 };
+	if (checkpoint_survey(&unsaved, call, record, err) < 0)
+		return err->kind == ERR_VANISHED ? 0 : -1;
+	json_object_set_new(entry, "unsaved", unsaved_describe(&unsaved, record));
+	/* Even if nothing seems new: an earlier checkpoint would expire sooner. */
+	char id[CHECKPOINT_ID_SIZE];
+	AUTO_FREE char *message = xasprintf("before %s", call->method);
+	if (checkpoint_save(id, call, record, message, err) < 0)
+		return -1;
+	AUTO_FREE char *command = restore_command(record, id);
+	json_object_set_new(entry, "checkpoint", json_string(id));
+	json_object_set_new(entry, "restoreCommand", json_text_or_null(command));
+	return 0;
+}
+
+/* With `discard`, saves as much as it can and fails only if cancelled. */
+static int save(json_t *entry, bool discard, struct call *call, const struct record *record,
+		struct err *err)
+{
+	int status = 0;
+	if (record_is_mirrored(record) && steward_sync_back(call, record->name, err) < 0)
+		status = err_wrap(err, "its changes have not all come back");
+	struct err failure;
+	if ((status == 0 || discard) && !record_works_in_place(record) &&
+	    save_checkpoint(entry, call, record, &failure) < 0) {
+		*err = failure;
+		status = err_wrap(err, "its work could not be saved");
+	}
+	if (status == 0)
+		return 0;
+	if (!discard)
+		return err_hint(err, "%s%sTo delete it all the same, pass --discard.", err->hint,
+				*err->hint ? " " : "");
+	json_object_set_new(entry, "discarded", json_text_or_null(err->msg));
+	return call_check_cancelled(call, err);
+}
+
+static int leave_note(const json_t *entry, const char *reason, struct call *call,
+		      const struct record *record, struct err *err)
+{
+	const char *command = json_string_value(json_object_get(entry, "restoreCommand"));
+	AUTO_BUF struct buf note = { 0 };
+	buf_printf(&note, "this sandbox was pruned because %s, and has started afresh; ", reason);
+	if (command)
+		buf_printf(
+			&note,
+			"its work, less ignored files, was saved as checkpoint %s, which is kept "
+			"for %d days: `%s` brings it back",
+			json_string_value(json_object_get(entry, "checkpoint")),
+			CHECKPOINT_KEEP_DAYS, command);
+	else if (record_works_in_place(record))
+		buf_add_str(&note, "the workspace was not touched");
+	else
+		buf_add_str(&note, "no checkpoint could be saved; `sandbox checkpoint --list` "
+				   "shows earlier ones");
+	return registry_leave_note(call->broker->registry, record->name, note.data, err);
+}
+
+/* A call that was already past the gate may start the cell again. */
+static int halt(struct call *call, const struct record *record, struct err *err)
+{
+	bool vacant = gate_is_vacant(call->broker->gates, record->name, 0);
+	if (steward_halt(call, record, err) < 0)
+		return -1;
+	if (vacant)
+		return 0;
+	gate_is_vacant(call->broker->gates, record->name, WIND_UP_MS);
+	return steward_halt(call, record, err);
+}
+
+static enum fate give_up(json_t *entry, bool forget, struct call *call, const struct record *record,
+			 struct err *err)
+{
+	if (!forget || call->cancelled) {
+		err_hint(err, "%s%sIf it is out of reach for good, --forget drops its record.",
+			 err->hint, *err->hint ? " " : "");
+		return FATE_FAILED;
+	}
+	json_object_set_new(entry, "forgotten", json_text_or_null(err->msg));
+	return steward_forget(call, record, err) < 0 ? FATE_FAILED : FATE_GONE;
+}
+
+/*
+ * The order lets the broker be killed anywhere: the root goes only once its work is on the
+ * gateway's disk, and the record only once the root has gone.
+ */
+static enum fate retire(json_t *entry, const struct removal *removal, struct call *call,
+			const struct record *record, struct err *err)
+{
+	AUTO_RECORD struct record current = { 0 };
+	AUTO_GATE struct gate *gate = gate_enter(call, record->name, err);
+	if (!gate || call_check_cancelled(call, err) < 0)
+		return FATE_FAILED;
+	if (is_spared(removal, call, record))
+		return FATE_SPARED;
+	if (removal->dry_run)
+		return FATE_GONE;
+	int found = registry_find(&current, call->broker->registry, record->name, err);
+	if (found <= 0 || current.created_ms != record->created_ms)
+		return found < 0 ? FATE_FAILED : FATE_GONE;
+	if (halt(call, record, err) < 0)
+		return give_up(entry, removal->forget, call, record, err);
+	if (save(entry, removal->discard, call, record, err) < 0 ||
+	    steward_erase(call, record, err) < 0)
+		return FATE_FAILED;
+	if (!removal->reason)
+		free(registry_take_note(call->broker->registry, record->name));
+	else if (leave_note(entry, removal->reason, call, record, err) < 0)
+		return FATE_FAILED;
+	return steward_forget(call, record, err) < 0 ? FATE_FAILED : FATE_GONE;
+}
+
+void removal_apply(const struct removal *removal, struct call *call, const struct record *record)
+{
+	if (!record->sandboxed || (removal->by_names && !strv_has(&removal->names, record->name)))
+		return;
+	struct err err;
+	json_auto_t *entry = admin_describe(record);
+	enum fate fate = retire(entry, removal, call, record, &err);
+	if (fate == FATE_SPARED)
+		return;
+	if (removal->reason)
+		json_object_set_new(entry, "reason", json_string(removal->reason));
+	json_array_append(json_object_get(call->result, "sandboxes"), entry);
+	if (fate == FATE_FAILED)
+		json_array_append_new(json_object_get(call->result, "failed"),
+				      json_pack("{s:s,s:o,s:o}", "name", record->name, "message",
+						json_text_or_null(err.msg), "hint",
+						json_text_or_null(err.hint)));
+	else if (removal->dry_run)
+		json_object_set_new(entry, "unsaved", unsaved_look(call, record));
+	else
+		json_array_append_new(json_object_get(call->result, "removed"),
+				      json_string(record->name));
+}

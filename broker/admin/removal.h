@@ -1,0 +1,29 @@
+/* Saving a sandbox's work and then deleting it: what `recreate` and `prune` share. */
+#pragma once
+
+#include "broker/call.h"
+#include "broker/registry.h"
+
+/* Starts zeroed. */
+struct removal {
+	bool dry_run, discard, forget, by_names;
+	struct strv names;
+	/*
+	 * For a prune, why this sandbox goes, as in "it had not been used for 24 hours". It is then
+	 * spared if it is in use, and its next call is told.
+	 */
+	const char *reason;
+	/* For a prune, that commands still running do not count as use. */
+	bool abandoned;
+};
+
+void removal_clear(struct removal *removal);
+
+#define AUTO_REMOVAL __attribute__((cleanup(removal_clear)))
+
+/* Reads the params that both methods have, and starts the result's lists. */
+int removal_begin(struct removal *removal, struct call *call, struct err *err);
+/* Removes one sandbox, or on a dry run describes it. The outcome goes into the result's lists. */
+void removal_apply(const struct removal *removal, struct call *call, const struct record *record);
+/* With its gate held: 1 if it is as it was listed and no call is in it, else 0, or -1. */
+int removal_is_untouched(struct call *call, const struct record *record, struct err *err);

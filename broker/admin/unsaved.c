@@ -1,0 +1,41 @@
+#include "broker/admin/unsaved.h"
+
+#include "broker/bridge/gate.h"
+#include "broker/bridge/passage.h"
+#include "broker/bridge/steward.h"
+#include "broker/checkpoint/capture.h"
+
+json_t *unsaved_describe(const struct unsaved *unsaved, const struct record *record)
+{
+	/* A mirror's files come back by themselves. */
+	const struct difference none = { 0 };
+	bool mirrored = record_is_mirrored(record);
+	return json_pack("{s:o,s:o,s:b,s:o,s:o,s:o}", "changed",
+			 checkpoint_describe_paths(mirrored ? &none : &unsaved->since_seed),
+			 "sinceCheckpoint",
+			 checkpoint_describe_paths(mirrored ? &none : &unsaved->since_checkpoint),
+			 "git", unsaved->git_changed, "ignored",
+			 checkpoint_describe_paths(&unsaved->ignored), "skipped",
+			 checkpoint_describe_paths(&unsaved->skipped), "checkpoint",
+			 json_text_or_null(*unsaved->checkpoint ? unsaved->checkpoint : NULL));
+}
+
+json_t *unsaved_look(struct call *call, const struct record *record)
+{
+	struct err unknown;
+	struct activity activity;
+	if (record_works_in_place(record))
+		return json_null();
+	AUTO_GATE struct gate *gate = gate_enter(call, record->name, &unknown);
+	bool vacant = gate_is_vacant(call->broker->gates, record->name, 0);
+	if (!gate || steward_inspect(&activity, call, record, &unknown) < 0 || !activity.exists)
+		return json_null();
+	/* Only one that is to be put back to sleep needs calls kept out. */
+	if (activity.awake || !vacant)
+		gate_leave(mem_take(&gate));
+	AUTO_UNSAVED struct unsaved unsaved = { 0 };
+	int status = checkpoint_survey(&unsaved, call, record, &unknown);
+	if (gate)
+		steward_halt(call, record, &unknown);
+	return status < 0 ? json_null() : unsaved_describe(&unsaved, record);
+}
