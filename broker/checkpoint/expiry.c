@@ -58,13 +58,12 @@ static int mark_content(struct expiry *expiry, const struct checkpoint *checkpoi
 	return 0;
 }
 
-static const struct checkpoint *kept_for_good(const struct expiry *expiry,
-					      const struct catalog *catalog, const char *sandbox)
+static bool is_live(const struct expiry *expiry, const char *sandbox)
 {
 	for (size_t i = 0; i < expiry->live.count; i++)
 		if (text_equal(expiry->live.items[i].name, sandbox))
-			return catalog->items;
-	return NULL;
+			return true;
+	return false;
 }
 
 static int expire_sandbox(struct expiry *expiry, const char *sandbox, struct err *err)
@@ -73,12 +72,12 @@ static int expire_sandbox(struct expiry *expiry, const char *sandbox, struct err
 	AUTO_CATALOG struct catalog catalog = { 0 };
 	if (catalog_read(&catalog, &expiry->store, sandbox, err) < 0)
 		return -1;
-	const struct checkpoint *spared = kept_for_good(expiry, &catalog, sandbox);
+	bool spares_newest = is_live(expiry, sandbox);
 	size_t kept = catalog.damaged;
 	for (size_t i = 0; i < catalog.count; i++) {
 		const struct checkpoint *checkpoint = &catalog.items[i];
 		AUTO_FREE char *path = path_join(sandbox, checkpoint->id);
-		if (checkpoint != spared && clock_wall_ms() - checkpoint->time_ms > KEEP_MS &&
+		if ((i > 0 || !spares_newest) && clock_wall_ms() - checkpoint->time_ms > KEEP_MS &&
 		    unlinkat(sandboxes_fd, path, 0) == 0)
 			continue;
 		kept++;
