@@ -12,6 +12,11 @@ from harness.levels import LEVELS, BubblewrapStandIn, installed_bubblewrap
 from harness.mirror import Mirror
 
 
+def pytest_configure():
+    """A shell starts a background job with SIGINT ignored, and programs would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def pytest_collection_modifyitems(items):
     """Workers are dealt runs of neighbours, so slow files are scattered and the slowest lead."""
     items.sort(key=lambda item: ("slow" not in item.keywords, zlib.crc32(item.nodeid.encode())))

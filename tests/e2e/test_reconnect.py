@@ -30,10 +30,14 @@ def streamed(api):
 
 
 def keep_cutting(relay, api, call, rng, most):
-    """Cuts after a random number of bytes, again and again, until the call has answered."""
+    """Cuts after a random number of bytes, again and again, until the call has answered.
+
+    The range grows, or bad luck could let no whole packet through until the broker gives up.
+    """
     while True:
         before = relay.connections
         relay.cut_after(rng.randrange(1, most))
+        most += most // 4 if most < 200_000 else 0
         while relay.connections == before:
             try:
                 return call.result(timeout=0.02)

@@ -72,6 +72,7 @@ class Broker:
             "SANDBOX_STATE_DIR": str(self.state),
             "SANDBOX_CONFIG": str(self.config_path),
             "ASAN_OPTIONS": f"log_path={self.dir}/sanitizer/report",
+            "LSAN_OPTIONS": f"suppressions={lab.dir}/leaks.txt:print_suppressions=0",
             "UBSAN_OPTIONS": f"log_path={self.dir}/sanitizer/report:print_stacktrace=1",
         }
         self.config: Json = {"agents": {"defaults": {"workspace": str(self.workspace)}}}

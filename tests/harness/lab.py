@@ -78,6 +78,7 @@ class Lab:
             shutil.copytree(build / part, self.dir / "build" / part)
         for path in (self.dir / "build").rglob("*"):
             path.chmod(0o755)
+        shutil.copy(Path(__file__).with_name("leaks.txt"), self.dir)
         self.program = self.dir / "build/bin/sandbox"
 
         me = pwd.getpwuid(os.geteuid())
