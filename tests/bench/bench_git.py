@@ -35,7 +35,7 @@ def run(rig: Rig) -> Iterator[Figure]:
             result = api.call("exec", command="test -d .git", session=f"{history}{turn}")
             samples.append((time.perf_counter() - start) * 1000)
             assert result["exitCode"] == (history == "none")
-    ours_ms, peer_ms = map(statistics.median, times.values())
+    ours_ms, peer_ms = statistics.median(times["head"]), statistics.median(times["none"])
     ratio = ours_ms / peer_ms
     columns = f"{ours_ms:.0f} ms", f"{peer_ms:.0f} ms", f"{ratio:.1f}x as long"
     yield Figure(work, *columns, f"at most {AT_MOST}x", ratio <= AT_MOST)
