@@ -5,7 +5,6 @@
 
 #include <fcntl.h>
 #include <openssl/evp.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <zlib.h>
 
@@ -15,8 +14,6 @@
 #define FLUSH_BYTES (256 * KIB)
 /* The most that one stored block of a zlib stream holds. */
 #define BLOCK_BYTES 0xffffu
-#define AHEAD_OBJECTS 256
-#define AHEAD_BYTES (8 * MIB)
 
 struct placed {
 	git_oid id;
@@ -116,12 +113,10 @@ static int put_stored(struct writer *writer, const uint8_t *data, size_t left, s
 	return 0;
 }
 
-/* `read` is the object if it has been read already, and is taken. */
-static int put_object(struct writer *writer, git_odb *odb, const git_oid *id, git_odb_object *read,
-		      struct err *err)
+static int put_object(struct writer *writer, git_odb *odb, const git_oid *id, struct err *err)
 {
-	AUTO_GIT(git_odb_object) *object = read;
-	if (!object && git_odb_read(&object, odb, id) < 0)
+	AUTO_GIT(git_odb_object) *object = NULL;
+	if (git_odb_read(&object, odb, id) < 0)
 		return handle_failure(err, "read an object");
 	uint64_t offset = writer->offset;
 	writer->crc = 0;
@@ -130,49 +125,6 @@ static int put_object(struct writer *writer, git_odb *odb, const git_oid *id, gi
 		return -1;
 	*ARRAY_PUSH(writer->placed, writer->count) = (struct placed){ *id, writer->crc, offset };
 	return 0;
-}
-
-/* Inflating and checking objects is most of the work, so a second thread does a part of it. */
-struct read_ahead {
-	git_odb *odb;
-	struct selected *const *items;
-	size_t count;
-	git_odb_object *objects[AHEAD_OBJECTS];
-};
-
-/* What it leaves unread, for its size or a failure, the writer reads itself. */
-static void *read_ahead(void *argument)
-{
-	struct read_ahead *ahead = argument;
-	for (size_t i = 0, bytes = 0; i < ahead->count && bytes < AHEAD_BYTES; i++)
-		if (ahead->items[i]->wanted &&
-		    git_odb_read(&ahead->objects[i], ahead->odb, &ahead->items[i]->id) == 0)
-			bytes += git_odb_object_size(ahead->objects[i]);
-	return NULL;
-}
-
-/* Takes up to twice AHEAD_OBJECTS items. */
-static int put_batch(struct writer *writer, git_odb *odb, struct selected *const *items,
-		     size_t count, struct err *err)
-{
-	size_t own = count / 2;
-	struct read_ahead ahead = { .odb = odb, .items = items + own, .count = count - own };
-	pthread_t thread;
-	bool started = pthread_create(&thread, NULL, read_ahead, &ahead) == 0;
-	int status = 0;
-	for (size_t i = 0; i < own && status == 0; i++)
-		if (items[i]->wanted)
-			status = put_object(writer, odb, &items[i]->id, NULL, err);
-	if (started)
-		pthread_join(thread, NULL);
-	for (size_t i = 0; i < ahead.count; i++) {
-		if (status == 0 && ahead.items[i]->wanted)
-			status =
-				put_object(writer, odb, &ahead.items[i]->id, ahead.objects[i], err);
-		else
-			git_odb_object_free(ahead.objects[i]);
-	}
-	return status;
 }
 
 static int put_pack(git_oid *sum, struct writer *writer, const struct selection *selection,
@@ -184,12 +136,10 @@ static int put_pack(git_oid *sum, struct writer *writer, const struct selection 
 		return handle_failure(err, "open the objects");
 	put(writer, "PACK", 4);
 	put(writer, head, sizeof(head));
-	for (size_t at = 0, most = (size_t)2 * AHEAD_OBJECTS; at < selection->count; at += most) {
-		size_t left = selection->count - at;
-		if (put_batch(writer, odb, selection->items + at, left < most ? left : most, err) <
-		    0)
+	for (size_t i = 0; i < selection->count; i++)
+		if (selection->items[i]->wanted &&
+		    put_object(writer, odb, &selection->items[i]->id, err) < 0)
 			return -1;
-	}
 	if (drain(writer, err) < 0)
 		return -1;
 	EVP_DigestFinal_ex(writer->sum, sum->id, NULL);
