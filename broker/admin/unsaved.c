@@ -30,6 +30,11 @@ json_t *unsaved_look(struct call *call, const struct record *record)
 	bool vacant = gate_is_vacant(call->broker->gates, record->name, 0);
 	if (!gate || steward_inspect(&activity, call, record, &unknown) < 0 || !activity.exists)
 		return json_null();
+	/* One that has been let go ends in a moment, unless it is looked at again and again. */
+	AUTO_LINK struct link *link = steward_link(call, record, &unknown);
+	if (!link ||
+	    (activity.awake && !activity.processes && !link_holds_cell(link, record->remote_root)))
+		return json_null();
 	/* Only one that is to be put back to sleep needs calls kept out. */
 	if (activity.awake || !vacant)
 		gate_leave(mem_take(&gate));

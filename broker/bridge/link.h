@@ -26,11 +26,18 @@ bool link_close_if_idle(struct link *link, int64_t since_ms);
 /* Closes the link, which fails its calls, and waits a moment for its process to end. */
 void link_close(struct link *link);
 
+#define LINK_ONLOOKER (-1)
+
 /* New streams to a service. If the link is down, their first use fails. */
 struct stream *link_open_steward(struct link *link);
-/* The cell is let go, and may exit, once it has had no stream for idle_ms. */
+/*
+ * The cell is let go, and may exit, once it has had no stream for idle_ms. With LINK_ONLOOKER in
+ * its place, the stream does not put that off.
+ */
 struct stream *link_open_cell(struct link *link, const char *root, const char *owner,
 			      int64_t idle_ms);
+/* Whether the link is keeping a cell awake. */
+bool link_holds_cell(struct link *link, const char *root);
 /* Drops the channel to a cell that has been ended, so that the next stream dials anew. */
 void link_forget_cell(struct link *link, const char *root);
 

@@ -90,12 +90,33 @@ struct stream *link_open_cell(struct link *link, const char *root, const char *o
 		i++;
 	struct channel *channel =
 		i < link->channel_count ? link->channels[i] : add_channel(link, root, owner);
-	channel->idle_ms = idle_ms;
+	int64_t idle_since_ms = mux_idle_since_ms(channel->mux);
+	if (idle_ms != LINK_ONLOOKER) {
+		channel->idle_ms = idle_ms;
+		channel->release_ms = 0;
+	} else if (!channel->release_ms && idle_since_ms != NO_DEADLINE) {
+		channel->release_ms = idle_since_ms + channel->idle_ms;
+	}
 	link->used_ms = clock_now_ms();
 	struct stream *stream = mux_open(channel->mux);
 	if (link->state > LINK_UP)
 		remove_channel(link, i, &link->failure);
 	return stream;
+}
+
+bool link_holds_cell(struct link *link, const char *root)
+{
+	LOCK_SCOPE(&link->lock);
+	for (size_t i = 0; i < link->channel_count; i++)
+		if (text_equal(link->channels[i]->root, root))
+			return true;
+	return false;
+}
+
+/* Of a channel that has had no stream since then. */
+static int64_t release_time(const struct channel *channel, int64_t idle_since_ms)
+{
+	return channel->release_ms ? channel->release_ms : idle_since_ms + channel->idle_ms;
 }
 
 struct stream *link_open_steward(struct link *link)
@@ -180,7 +201,7 @@ void channels_tick(struct link *link)
 		int64_t idle_since_ms = mux_idle_since_ms(channel->mux);
 		if (idle_since_ms == NO_DEADLINE)
 			link->used_ms = now_ms;
-		if (idle_since_ms != NO_DEADLINE && now_ms - idle_since_ms > channel->idle_ms)
+		if (idle_since_ms != NO_DEADLINE && now_ms > release_time(channel, idle_since_ms))
 			remove_channel(link, i, &unused);
 		else if (channel->flowing)
 			replay_put_ack(&link->control, &channel->replay);
