@@ -7,9 +7,9 @@
 #include "sync/change.h"
 #include "sync/ignore_model.h"
 #include "sync/index.h"
-#include "sync/manifest.h"
 #include "sync/scan.h"
 #include "sync/seed.h"
+#include "sync/seed_base.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -78,31 +78,6 @@ static void pass_over(void *context, const char *path, const char *reason)
 	(void)context, (void)path, (void)reason;
 }
 
-static int take_seeded(void *context, const struct entry *entry, struct err *err)
-{
-	(void)err;
-	struct item *item = replica_reach(context, entry->path);
-	item->now = item->base = version_of_entry(entry);
-	item->flags |= ITEM_SEEDED;
-	return 0;
-}
-
-/* Without a manifest that can be read, everything counts as new. */
-static void start_from_seed(struct replica *replica, int root_fd)
-{
-	struct err ignored;
-	struct stat status;
-	struct replica_hooks hooks = replica->hooks;
-	AUTO_FD int fd = confine_open(root_fd, ROOT_STATE "/" SEED_MANIFEST, O_RDONLY, 0);
-	if (fd >= 0 && fstat(fd, &status) == 0 &&
-	    manifest_read(fd, take_seeded, replica, &ignored) == 0) {
-		replica->seeded_at = status.st_mtim;
-		return;
-	}
-	replica_clear(replica);
-	replica_init(replica, -1, &hooks);
-}
-
 /* Returns 1 if the part starts with no index, and 0 if it had one or was loaded already. */
 static int load(struct part *part, int root_fd, const struct replica_hooks *hooks, struct err *err)
 {
@@ -139,9 +114,9 @@ static int refresh_files(struct inventory *inventory, const struct place *place,
 	int is_new = load(part, folders->root_fd, &hooks, err);
 	if (is_new < 0)
 		return -1;
-	/* Under `ro` the seed went into the agent's folder. */
+	/* Under `ro` the seed went into the agent's folder. Without one, all counts as new. */
 	if (is_new && !place->settings->read_only)
-		start_from_seed(&part->replica, folders->root_fd);
+		seed_base_load(&part->replica, folders->root_fd, ROOT_STATE "/" SEED_MANIFEST);
 	part->replica.root_fd =
 		folders->in_place ?
 			open(folders->workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC) :

@@ -6,9 +6,9 @@
 #include "base/fd.h"
 #include "base/thread.h"
 #include "sync/change.h"
-#include "sync/manifest.h"
 #include "sync/scan.h"
 #include "sync/seed.h"
+#include "sync/seed_base.h"
 
 #include <fcntl.h>
 
@@ -64,28 +64,6 @@ static void start_replica(struct mirror *mirror)
 			     .context = mirror, .ignores = ignores, .skipped = skipped });
 }
 
-static int take_seeded(void *context, const struct entry *entry, struct err *err)
-{
-	(void)err;
-	struct item *item = replica_reach(context, entry->path);
-	item->now = item->base = version_of_entry(entry);
-	item->flags |= ITEM_SEEDED;
-	return 0;
-}
-
-/* Without a base nothing counts as deleted, so a manifest that cannot be read is no danger. */
-static void start_from_seed(struct mirror *mirror)
-{
-	struct err ignored;
-	struct stat status;
-	AUTO_FD int fd = confine_open(mirror->state_fd, SEED_MANIFEST, O_RDONLY, 0);
-	if (fd >= 0 && fstat(fd, &status) == 0 &&
-	    manifest_read(fd, take_seeded, &mirror->replica, &ignored) == 0)
-		mirror->replica.seeded_at = status.st_mtim;
-	else
-		start_replica(mirror);
-}
-
 static int open_first(struct mirror *mirror, const struct place *place, struct err *err)
 {
 	fd_drop(&mirror->state_fd);
@@ -95,8 +73,9 @@ static int open_first(struct mirror *mirror, const struct place *place, struct e
 		return err_sys(err, "cannot open the state of %s", place->folders.root);
 	start_replica(mirror);
 	int found = index_load(&mirror->index, &mirror->replica, mirror->state_fd, err);
+	/* Without a base nothing counts as deleted, so an unreadable manifest is no danger. */
 	if (found == 0)
-		start_from_seed(mirror);
+		seed_base_load(&mirror->replica, mirror->state_fd, SEED_MANIFEST);
 	return found < 0 ? -1 : 0;
 }
 
