@@ -18,6 +18,12 @@ int json_get_bytes(struct buf *out, const json_t *value);
 /* Sets key to json_text(), and also "<key>Base64" if that lost anything. */
 void json_set_name(json_t *object, const char *key, struct span bytes);
 
+/* A member that is an integer, or else 0. */
+static inline json_int_t json_count(const json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
+
 enum rpc_code {
 	RPC_PARSE_ERROR = -32700,
 	RPC_INVALID_REQUEST = -32600,

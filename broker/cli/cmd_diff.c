@@ -6,11 +6,6 @@
 
 #include <unistd.h>
 
-static json_int_t count_of(const json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
-
 static void render_stat(struct buf *out, const json_t *result)
 {
 	const json_t *files = json_object_get(result, "files");
@@ -21,16 +16,16 @@ static void render_stat(struct buf *out, const json_t *result)
 		if (json_is_true(json_object_get(file, "binary")))
 			buf_add_str(table_cell(&table), "binary");
 		else
-			buf_printf(table_cell(&table), "+%lld -%lld", count_of(file, "insertions"),
-				   count_of(file, "deletions"));
+			buf_printf(table_cell(&table), "+%lld -%lld",
+				   json_count(file, "insertions"), json_count(file, "deletions"));
 		output_add_member(table_cell(&table), file, "path");
 	}
 	table_render(out, &table);
-	json_int_t count = count_of(result, "fileCount");
+	json_int_t count = json_count(result, "fileCount");
 	if (count > (json_int_t)json_array_size(files))
 		buf_printf(out, "And %lld more.\n", count - (json_int_t)json_array_size(files));
 	buf_printf(out, "%lld file%s changed, +%lld -%lld.\n", count, count == 1 ? "" : "s",
-		   count_of(result, "insertions"), count_of(result, "deletions"));
+		   json_count(result, "insertions"), json_count(result, "deletions"));
 }
 
 static void render_patch(struct buf *out, const json_t *result)
@@ -51,7 +46,7 @@ static int run(const struct invocation *invocation, struct err *err)
 	if (!result ||
 	    rpc_print(invocation, result, counts_only ? render_stat : render_patch, err) < 0)
 		return -1;
-	if (count_of(result, "skippedCount") == 0)
+	if (json_count(result, "skippedCount") == 0)
 		return 0;
 	if (!invocation_has(invocation, "json"))
 		sync_report_paths("not in the diff", json_object_get(result, "skipped"),

@@ -2,11 +2,6 @@
 #include "broker/cli/rpc.h"
 #include "broker/cli/sync_report.h"
 
-static json_int_t count_of(const json_t *result, const char *key)
-{
-	return json_integer_value(json_object_get(json_object_get(result, "sync"), key));
-}
-
 static void render_pulled(struct buf *out, const json_t *result)
 {
 	const json_t *merged = json_object_get(result, "merged");
@@ -15,11 +10,11 @@ static void render_pulled(struct buf *out, const json_t *result)
 		output_add_member(out, json_array_get(merged, i), "path");
 		buf_add_char(out, '\n');
 	}
-	buf_printf(out, "Pulled %lld, deleted %lld.\n", count_of(result, "pulled"),
-		   count_of(result, "deleted"));
-	if (count_of(result, "turn"))
+	buf_printf(out, "Pulled %lld, deleted %lld.\n", sync_report_count(result, "pulled"),
+		   sync_report_count(result, "deleted"));
+	if (sync_report_count(result, "turn"))
 		buf_printf(out, "`sandbox sync --undo %lld` puts back what that replaced.\n",
-			   count_of(result, "turn"));
+			   sync_report_count(result, "turn"));
 }
 
 static int run(const struct invocation *invocation, struct err *err)
@@ -31,7 +26,8 @@ static int run(const struct invocation *invocation, struct err *err)
 	if (!result)
 		return -1;
 	int status = rpc_print(invocation, result, dry_run ? sync_report_plan : render_pulled, err);
-	return status == 0 && count_of(result, "conflictCount") > 0 ? EXIT_FAILURE : status;
+	return status == 0 && sync_report_count(result, "conflictCount") > 0 ? EXIT_FAILURE :
+									       status;
 }
 
 static const struct option_spec options[] = {

@@ -1,13 +1,9 @@
 #include "broker/cli/rpc.h"
-
-static json_int_t count_of(const json_t *result, const char *key)
-{
-	return json_integer_value(json_object_get(json_object_get(result, "sync"), key));
-}
+#include "broker/cli/sync_report.h"
 
 static void render_pushed(struct buf *out, const json_t *result)
 {
-	buf_printf(out, "Pushed %lld.\n", count_of(result, "pushed"));
+	buf_printf(out, "Pushed %lld.\n", sync_report_count(result, "pushed"));
 }
 
 static int run(const struct invocation *invocation, struct err *err)

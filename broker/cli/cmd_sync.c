@@ -9,16 +9,11 @@
 #define CAUSE_BYTES 48
 #define TURN_PATHS 3
 
-static json_int_t count_of(const json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
-
 static void render_counts(struct buf *out, const json_t *result)
 {
 	const json_t *sync = json_object_get(result, "sync");
-	buf_printf(out, "Pushed %lld, pulled %lld, deleted %lld.\n", count_of(sync, "pushed"),
-		   count_of(sync, "pulled"), count_of(sync, "deleted"));
+	buf_printf(out, "Pushed %lld, pulled %lld, deleted %lld.\n", json_count(sync, "pushed"),
+		   json_count(sync, "pulled"), json_count(sync, "deleted"));
 }
 
 static void add_number(struct buf *out, const json_t *turn, const char *key)
@@ -68,16 +63,16 @@ static void render_turns(struct buf *out, const json_t *result)
 
 static void render_undo(struct buf *out, const json_t *result)
 {
-	json_int_t restored = count_of(result, "restored"), kept_as = count_of(result, "turn");
+	json_int_t restored = json_count(result, "restored"), kept_as = json_count(result, "turn");
 	buf_printf(out, "Put back %lld path%s from turn %lld.\n", restored,
-		   restored == 1 ? "" : "s", count_of(result, "undone"));
+		   restored == 1 ? "" : "s", json_count(result, "undone"));
 	if (kept_as)
 		buf_printf(out, "What that replaced is kept as turn %lld.\n", kept_as);
 }
 
 static void render_release(struct buf *out, const json_t *result)
 {
-	json_int_t released = count_of(result, "released");
+	json_int_t released = json_count(result, "released");
 	if (released)
 		buf_printf(out, "Released %lld hold%s.\n", released, released == 1 ? "" : "s");
 	else
@@ -96,15 +91,15 @@ static int undo(const struct invocation *invocation, json_t *params, struct err 
 		rpc_run(invocation, &(struct rpc){ .method = "sync", .params = params }, err);
 	if (!result || rpc_print(invocation, result, render_undo, err) < 0)
 		return -1;
-	if (count_of(result, "skippedCount") == 0)
+	if (json_count(result, "skippedCount") == 0)
 		return 0;
 	if (invocation_has(invocation, "json"))
 		return EXIT_FAILURE;
 	sync_report_paths("not put back", json_object_get(result, "skipped"),
 			  json_object_get(result, "skippedCount"));
-	err_set(err, ERR_IO, "turn %lld is only partly undone", count_of(result, "undone"));
+	err_set(err, ERR_IO, "turn %lld is only partly undone", json_count(result, "undone"));
 	return err_hint(err, "Clear the cause and run `sandbox sync --undo %lld` again.",
-			count_of(result, "undone"));
+			json_count(result, "undone"));
 }
 
 static int run(const struct invocation *invocation, struct err *err)

@@ -11,3 +11,9 @@ void sync_report_show(const json_t *sync);
 void sync_report_plan(struct buf *out, const json_t *result);
 /* Fails with the error of an incomplete sync-back. */
 int sync_report_check(const json_t *sync, struct err *err);
+
+/* One of the counts in a result's `sync`. */
+static inline json_int_t sync_report_count(const json_t *result, const char *key)
+{
+	return json_count(json_object_get(result, "sync"), key);
+}
