@@ -60,10 +60,7 @@ int capture_request(struct capture *capture, uint8_t op, struct err *err)
 	struct passage passage = { .link = link,
 				   .record = *capture->record,
 				   .idle_ms = is_reached ? reached->idle_ms : LINK_ONLOOKER };
-	AUTO_FREE char *without_turns = xstrdup(workspace_mode_name(WORKSPACE_REMOTE));
-	if (record_is_mirrored(capture->record))
-		passage.record.workspace_mode = without_turns;
-	call_set_stream(call, passage_open(&passage));
+	call_set_stream(call, passage_open_without_turn(&passage));
 	return stream_send(call->stream, op, NO_PAYLOAD, err);
 }
 

@@ -104,9 +104,7 @@ void merge_fetch_bases(struct strv *paths, struct visit *visit, const struct del
 
 	struct err ignored;
 	struct message message;
-	struct passage without_turn = *visit->passage;
-	without_turn.visit = NULL;
-	AUTO_STREAM struct stream *stream = passage_open(&without_turn);
+	AUTO_STREAM struct stream *stream = passage_open_without_turn(visit->passage);
 	if (ask_for(stream, paths, &ignored) < 0)
 		return;
 	for (size_t i = 0;
