@@ -69,7 +69,7 @@ static void stop_growth(struct disk_guard *guard, struct look *look, uint64_t gr
 	census_kill(census, writer);
 }
 
-static void judge(struct disk_guard *guard, struct look *look, uint64_t bytes)
+static void judge(struct disk_guard *guard, struct look *look, uint64_t bytes, bool is_final)
 {
 	uint64_t limit = look->subject->values[LIMIT_DISK], before = guard->bytes;
 	guard->bytes = bytes;
@@ -77,16 +77,20 @@ static void judge(struct disk_guard *guard, struct look *look, uint64_t bytes)
 		forget_writers(guard);
 		return;
 	}
-	/* A command that is freeing space hears of it only if it has not freed enough. */
-	if (look->for_result || bytes > before)
+	/*
+	 * A command that is freeing space hears of it only if it has not freed enough. Files grow
+	 * a little by themselves as the kernel writes them back.
+	 */
+	if (is_final || before <= limit || bytes >= before + HARMLESS_BYTES)
 		guard_tell(look->subject, LIMIT_DISK,
 			   "the workspace, home and /tmp hold too much, so remove some files");
 	stop_growth(guard, look, before > limit && bytes > before ? bytes - before : 0);
 }
 
-void guard_disk(struct disk_guard *guard, struct look *look)
+static void walk_on(struct disk_guard *guard, struct look *look)
 {
 	const struct limits_subject *subject = look->subject;
+	bool is_final = look->for_result && !guard->walk;
 	if (!guard->walk) {
 		uint64_t free_bytes = free_space(subject);
 		if (!walk_is_due(guard, look, free_bytes))
@@ -103,7 +107,16 @@ void guard_disk(struct disk_guard *guard, struct look *look)
 	disk_walk_free(mem_take(&guard->walk));
 	int64_t rest_ms = REST_FACTOR * (look->now_ms - guard->walk_started_ms);
 	guard->next_walk_ms = look->now_ms + REST_MS + (rest_ms < MINUTE_MS ? rest_ms : MINUTE_MS);
-	judge(guard, look, bytes);
+	judge(guard, look, bytes, is_final);
+}
+
+void guard_disk(struct disk_guard *guard, struct look *look)
+{
+	/* A walk that began while the command ran may have counted what it went on to remove. */
+	if (look->for_result && guard->walk)
+		walk_on(guard, look);
+	if (!look->for_result || !guard->walk)
+		walk_on(guard, look);
 }
 
 void disk_guard_clear(struct disk_guard *guard)
