@@ -2,15 +2,14 @@
 
 #include "base/fd.h"
 #include "base/wire.h"
+#include "sync/git/packed.h"
 
 #include <fcntl.h>
 #include <openssl/evp.h>
 #include <stdio.h>
 #include <zlib.h>
 
-#define FORMAT_VERSION 2
 #define UNNAMED "unnamed"
-#define LARGE_OFFSET 0x80000000u
 #define FLUSH_BYTES (256 * KIB)
 /* The most that one stored block of a zlib stream holds. */
 #define BLOCK_BYTES 0xffffu
@@ -22,11 +21,12 @@ struct placed {
 };
 
 struct writer {
+	const struct selection *selection;
+	bool *is_copied; /* for each of its items */
 	int fd;
 	EVP_MD_CTX *sum;
 	struct buf waiting;
 	uint64_t offset;
-	uint32_t crc; /* of the present object */
 	struct placed *placed;
 	size_t count;
 };
@@ -37,15 +37,32 @@ static int flush_file(const char *path, struct err *err)
 	return fd < 0 || fsync(fd) < 0 ? err_sys(err, "cannot flush %s to disk", path) : 0;
 }
 
+/* libgit2 reads an object only whole. */
+static int check_size(git_odb *odb, const struct selected *item, struct err *err)
+{
+	size_t size;
+	git_object_t type;
+	if (git_odb_read_header(&size, &type, odb, &item->id) < 0)
+		return handle_failure(err, "read an object");
+	if (size <= PACKING_MAX_OBJECT_BYTES)
+		return 0;
+	return err_set(err, ERR_LIMIT, "git has a file of over %zu MiB, %s",
+		       (size_t)(PACKING_MAX_OBJECT_BYTES / MIB), item->name);
+}
+
 int packing_write_tight(const struct selection *selection, const char *folder, struct err *err)
 {
+	AUTO_GIT(git_odb) *odb = NULL;
 	AUTO_GIT(git_packbuilder) *builder = NULL;
 	if (selection->wanted_count == 0)
 		return 0;
-	if (git_packbuilder_new(&builder, selection->repository) < 0)
+	if (git_repository_odb(&odb, selection->repository) < 0 ||
+ git_packbuilder_new(&builder, selection->repository) < 0)
 		return handle_failure(err, "start a pack");
 	for (size_t i = 0; i < selection->count; i++) {
 		const struct selected *item = selection->items[i];
+		if (item->wanted && check_size(odb, item, err) < 0)
+			return -1;
 		if (item->wanted && git_packbuilder_insert(builder, &item->id, item->name) < 0)
 			return handle_failure(err, "read an object");
 	}
@@ -63,12 +80,16 @@ static void writer_clear(struct writer *writer)
 	EVP_MD_CTX_free(writer->sum);
 	buf_clear(&writer->waiting);
 	free(writer->placed);
+	free(writer->is_copied);
 }
 
 static void put(struct writer *writer, const void *data, size_t len)
 {
 	buf_add(&writer->waiting, data, len);
-	writer->crc = (uint32_t)crc32_z(writer->crc, data, len);
+	if (writer->count > 0) {
+		struct placed *present = &writer->placed[writer->count - 1];
+		present->crc = (uint32_t)crc32_z(present->crc, data, len);
+	}
 	writer->offset += len;
 }
 
@@ -113,32 +134,53 @@ static int put_stored(struct writer *writer, const uint8_t *data, size_t left, s
 	return 0;
 }
 
-static int put_object(struct writer *writer, git_odb *odb, const git_oid *id, struct err *err)
+static void begin_object(struct writer *writer, const git_oid *id)
+{
+	*ARRAY_PUSH(writer->placed, writer->count) =
+		(struct placed){ .id = *id, .offset = writer->offset };
+}
+
+static int put_object(struct writer *writer, git_odb *odb, const struct selected *item,
+		      struct err *err)
 {
 	AUTO_GIT(git_odb_object) *object = NULL;
-	if (git_odb_read(&object, odb, id) < 0)
-		return handle_failure(err, "read an object");
-	uint64_t offset = writer->offset;
-	writer->crc = 0;
-	put_object_head(writer, git_odb_object_type(object), git_odb_object_size(object));
-	if (put_stored(writer, git_odb_object_data(object), git_odb_object_size(object), err) < 0)
+	if (check_size(odb, item, err) < 0)
 		return -1;
-	*ARRAY_PUSH(writer->placed, writer->count) = (struct placed){ *id, writer->crc, offset };
+	if (git_odb_read(&object, odb, &item->id) < 0)
+		return handle_failure(err, "read an object");
+	begin_object(writer, &item->id);
+	put_object_head(writer, git_odb_object_type(object), git_odb_object_size(object));
+	return put_stored(writer, git_odb_object_data(object), git_odb_object_size(object), err);
+}
+
+static int copy_object(void *context, size_t item, struct span entry, struct err *err)
+{
+	struct writer *writer = context;
+	writer->is_copied[item] = true;
+	begin_object(writer, &writer->selection->items[item]->id);
+	for (size_t at = 0; at < entry.len; at += FLUSH_BYTES) {
+		put(writer, entry.data + at,
+		    entry.len - at < FLUSH_BYTES ? entry.len - at : FLUSH_BYTES);
+		if (writer->waiting.len >= FLUSH_BYTES && drain(writer, err) < 0)
+			return -1;
+	}
 	return 0;
 }
 
-static int put_pack(git_oid *sum, struct writer *writer, const struct selection *selection,
-		    struct err *err)
+static int put_pack(git_oid *sum, struct writer *writer, struct err *err)
 {
+	const struct selection *selection = writer->selection;
 	AUTO_GIT(git_odb) *odb = NULL;
-	uint32_t head[] = { htobe32(FORMAT_VERSION), htobe32((uint32_t)selection->wanted_count) };
+	uint32_t head[] = { htobe32(PACKED_VERSION), htobe32((uint32_t)selection->wanted_count) };
 	if (git_repository_odb(&odb, selection->repository) < 0)
 		return handle_failure(err, "open the objects");
 	put(writer, "PACK", 4);
 	put(writer, head, sizeof(head));
+	if (packed_visit(selection, copy_object, writer, err) < 0)
+		return -1;
 	for (size_t i = 0; i < selection->count; i++)
-		if (selection->items[i]->wanted &&
-		    put_object(writer, odb, &selection->items[i]->id, err) < 0)
+		if (selection->items[i]->wanted && !writer->is_copied[i] &&
+		    put_object(writer, odb, selection->items[i], err) < 0)
 			return -1;
 	if (drain(writer, err) < 0)
 		return -1;
@@ -157,8 +199,8 @@ static void put_index(struct buf *out, struct placed *placed, size_t count, cons
 {
 	AUTO_BUF struct buf large = { 0 };
 	qsort(placed, count, sizeof(*placed), compare_placed);
-	buf_add_str(out, "\377tOc");
-	wire_put_u32(out, FORMAT_VERSION);
+	buf_add_str(out, PACKED_INDEX_MAGIC);
+	wire_put_u32(out, PACKED_VERSION);
 	for (uint32_t byte = 0, reached = 0; byte <= UINT8_MAX; byte++) {
 		while (reached < count && placed[reached].id.id[0] == byte)
 			reached++;
@@ -169,9 +211,9 @@ static void put_index(struct buf *out, struct placed *placed, size_t count, cons
 	for (size_t i = 0; i < count; i++)
 		wire_put_u32(out, placed[i].crc);
 	for (size_t i = 0; i < count; i++) {
-		bool fits = placed[i].offset < LARGE_OFFSET;
+		bool fits = placed[i].offset < PACKED_LARGE_OFFSET;
 		wire_put_u32(out, (uint32_t)(fits ? placed[i].offset :
-						    LARGE_OFFSET | large.len / sizeof(uint64_t)));
+						    PACKED_LARGE_OFFSET | large.len / sizeof(uint64_t)));
 		if (!fits)
 			wire_put_u64(&large, placed[i].offset);
 	}
@@ -188,6 +230,8 @@ int packing_write_quick(const struct selection *selection, const char *folder, s
 		return 0;
 	AUTO_FD int dir_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	__attribute__((cleanup(writer_clear))) struct writer writer = {
+		.selection = selection,
+		.is_copied = xcalloc(selection->count, sizeof(bool)),
 		.sum = EVP_MD_CTX_new(),
 		.fd = openat(dir_fd, UNNAMED, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444),
 	};
@@ -196,7 +240,7 @@ int packing_write_quick(const struct selection *selection, const char *folder, s
 		return err_sys(err, "cannot write a pack in %s", folder);
 	if (!writer.sum || !EVP_DigestInit_ex(writer.sum, EVP_sha1(), NULL))
 		return err_set(err, ERR_UNSUPPORTED, "OpenSSL offers no SHA-1");
-	if (put_pack(&sum, &writer, selection, err) < 0)
+	if (put_pack(&sum, &writer, err) < 0)
 		return -1;
 
 	AUTO_BUF struct buf index = { 0 };
