@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "sync/git/measuring.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -20,6 +21,17 @@ struct download {
 	const char *folder;
 	int folder_fd;
 	struct strv packs;
+	struct measuring measuring;
+};
+
+/* Where a file goes as it is measured: into `fd`, or else to the indexer. */
+struct arrival {
+	struct git_peer *peer;
+	bool has_ended;
+	int fd;
+	git_indexer *indexer;
+	git_indexer_progress progress;
+	struct span measured;
 };
 
 typedef int file_taker(struct download *download, const char *path, struct err *err);
@@ -38,21 +50,40 @@ static bool is_new_loose_object(const struct download *download, const char *pat
 	return git_oid_fromstr(&id, hex) == 0 && !is_known(download, &id);
 }
 
+static int next_of_loose(struct span *piece, void *context, struct err *err)
+{
+	struct arrival *arrival = context;
+	int more = git_peer_next(piece, arrival->peer, err);
+	arrival->has_ended = more == 0;
+	if (more > 0 && fd_write_all(arrival->fd, piece->data, piece->len) < 0)
+		return err_sys(err, "cannot store a git object");
+	return more;
+}
+
+/*
+ * An unsound one only costs the branches that need it. If it is damaged, they find it missing; if
+ * it is too big, its start stays and tells them so.
+ */
 static int take_loose(struct download *download, const char *path, struct err *err)
 {
 	const char *inner = path + strlen(OBJECTS);
 	AUTO_FREE char *parent = path_parent(inner);
 	AUTO_FD int dir_fd = confine_make_dirs(download->folder_fd, parent, 0700);
-	AUTO_FD int fd = -1;
-	struct span piece;
-	int more;
-	while ((more = git_peer_next(&piece, download->peer, err)) > 0) {
-		if (fd < 0)
-			fd = confine_open(dir_fd, path_leaf(inner), O_WRONLY | O_CREAT | O_EXCL,
-					  0600);
-		if (fd < 0 || fd_write_all(fd, piece.data, piece.len) < 0)
-			return err_sys(err, "cannot store an object in %s", download->folder);
-	}
+	AUTO_FD int fd = confine_open(dir_fd, path_leaf(inner), O_WRONLY | O_CREAT | O_EXCL, 0600);
+	if (fd < 0)
+		return err_sys(err, "cannot store an object in %s", download->folder);
+	struct arrival arrival = { .peer = download->peer, .fd = fd };
+	download->measuring.next = next_of_loose;
+	download->measuring.context = &arrival;
+	int verdict = measuring_read_loose(&download->measuring, err);
+	download->measuring.context = NULL;
+	if (verdict < 0)
+		return -1;
+	if (verdict == MEASURED_DAMAGED && unlinkat(dir_fd, path_leaf(inner), 0) < 0)
+		return err_sys(err, "cannot remove an object from %s", download->folder);
+	int more = !arrival.has_ended;
+	for (struct span rest; more > 0;)
+		more = git_peer_next(&rest, download->peer, err);
 	return more;
 }
 
@@ -83,22 +114,61 @@ static int take_index(struct download *download, const char *path, struct err *e
 	return 0;
 }
 
+/* The indexer stays one piece behind, so it sees nothing that has not been measured. */
+static int next_of_pack(struct span *piece, void *context, struct err *err)
+{
+	struct arrival *arrival = context;
+	struct span *measured = &arrival->measured;
+	if (measured->len > 0 && git_indexer_append(arrival->indexer, measured->data, measured->len,
+						    &arrival->progress) < 0)
+		return handle_failure(err, "index it");
+	int more = git_peer_next(piece, arrival->peer, err);
+	*measured = *piece;
+	return more;
+}
+
+static int stop_if_cancelled(const git_indexer_progress *progress, void *call)
+{
+	(void)progress;
+	return ((struct call *)call)->cancelled ? GIT_EUSER : 0;
+}
+
+static int index_pack(struct download *download, git_indexer *indexer, struct err *err)
+{
+	struct arrival arrival = { .peer = download->peer, .fd = -1, .indexer = indexer };
+	download->measuring.next = next_of_pack;
+	download->measuring.context = &arrival;
+	int verdict = measuring_read_pack(&download->measuring, err);
+	download->measuring.context = NULL;
+	if (verdict == MEASURED_TOO_BIG) {
+		err_set(err, ERR_LIMIT, "an object is over " MEASURING_SIZE_LIMITS);
+		return err_hint(err, MEASURING_SIZE_HINT);
+	}
+	if (verdict == MEASURED_DAMAGED) {
+		err_set(err, ERR_UNSAFE, "it is damaged or gone");
+		return err_hint(err, "Fetch again, or look at it with `git fsck` in the sandbox.");
+	}
+	if (verdict < 0)
+		return -1;
+	return git_indexer_commit(indexer, &arrival.progress) < 0 ?
+		       handle_failure(err, "index it") :
+		       0;
+}
+
 static int take_pack(struct download *download, const char *path, struct err *err)
 {
 	AUTO_GIT(git_indexer) *indexer = NULL;
 	AUTO_FREE char *folder = path_join(download->folder, "pack");
-	AUTO_FREE char *purpose = xasprintf("read the sandbox's .git/%s", path);
-	git_indexer_progress progress = { 0 };
-	if (git_indexer_new(&indexer, folder, 0, NULL, NULL) < 0)
+	git_indexer_options options = { .version = GIT_INDEXER_OPTIONS_VERSION,
+					.progress_cb = stop_if_cancelled,
+					.progress_cb_payload = download->peer->call };
+	if (git_indexer_new(&indexer, folder, 0, NULL, &options) < 0)
 		return handle_failure(err, "store a pack");
-	struct span piece;
-	int more;
-	while ((more = git_peer_next(&piece, download->peer, err)) > 0)
-		if (git_indexer_append(indexer, piece.data, piece.len, &progress) < 0)
-			return handle_failure(err, purpose);
-	if (more == 0 && git_indexer_commit(indexer, &progress) < 0)
-		return handle_failure(err, purpose);
-	return more;
+	if (index_pack(download, indexer, err) == 0)
+		return 0;
+	if (call_check_cancelled(download->peer->call, err) < 0)
+		return -1;
+	return err_wrap(err, "cannot take the sandbox's .git/%s", path);
 }
 
 static int take_all(struct download *download, const struct strv *paths, file_taker *take,
@@ -121,7 +191,9 @@ int git_download(struct git_peer *peer, git_odb *known, const char *folder, stru
 {
 	AUTO_STRV struct strv all = { 0 }, loose = { 0 }, indexes = { 0 };
 	AUTO_FD int folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	struct download download = { peer, known, folder, folder_fd, { 0 } };
+	struct download download = {
+		.peer = peer, .known = known, .folder = folder, .folder_fd = folder_fd
+	};
 	if (folder_fd < 0 || mkdirat(folder_fd, "pack", 0700) < 0)
 		return err_sys(err, "cannot store objects in %s", folder);
 	if (git_peer_list(&all, peer, err) < 0)

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "sync/git/measuring.h"
 
 #include <fcntl.h>
 
@@ -31,7 +32,7 @@ int git_peer_next(struct span *piece, struct git_peer *peer, struct err *err)
 	if (peer->received_bytes <= (uint64_t)RECEIVED_MAX_GIB * KIB * MIB)
 		return 1;
 	err_set(err, ERR_LIMIT, "the sandbox's new git objects are over %d GiB", RECEIVED_MAX_GIB);
-	return err_hint(err, "Drop large files from its commits, then run `git gc` there.");
+	return err_hint(err, MEASURING_SIZE_HINT);
 }
 
 int git_peer_receive(struct buf *out, struct git_peer *peer, size_t limit, struct err *err)
@@ -79,6 +80,7 @@ int git_peer_open(struct git_peer *peer, struct call *call, const struct passage
 {
 	AUTO_BUF struct buf refs = { 0 };
 	call_set_stream(call, passage_open_without_turn(passage));
+	peer->call = call;
 	peer->stream = call->stream;
 	if (stream_send(peer->stream, OP_GIT, NO_PAYLOAD, err) < 0 ||
 	    git_peer_receive(&refs, peer, REFS_MAX_BYTES, err) < 0)

@@ -14,6 +14,7 @@ struct peer_ref {
 
 /* Starts zeroed. */
 struct git_peer {
+	struct call *call;
 	struct stream *stream; /* the call's */
 	char *branch;	       /* that HEAD names, or NULL */
 	struct peer_ref *refs;
@@ -33,7 +34,7 @@ int git_peer_request(struct git_peer *peer, const struct strv *paths, struct err
 /* Returns 1 with a piece of the present file, and 0 at its end. */
 int git_peer_next(struct span *piece, struct git_peer *peer, struct err *err);
 int git_peer_receive(struct buf *out, struct git_peer *peer, size_t limit, struct err *err);
-/* Replaces files with those in git_dir, in order, unless a ref has changed. */
+/* Replaces files with those in git_dir, in order, unless a ref or the index has changed. */
 int git_peer_put(struct git_peer *peer, const char *git_dir, const struct strv *paths,
 		 struct err *err);
 int git_peer_finish(struct git_peer *peer, struct err *err);

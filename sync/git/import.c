@@ -1,15 +1,20 @@
 #include "sync/git/import.h"
 
 #include "base/path.h"
+#include "sync/git/lineage.h"
+#include "sync/git/measuring.h"
 #include "sync/git/packing.h"
 #include "sync/git/vetting.h"
 
-#define BLOB_MAX_BYTES (1024 * MIB)
-#define OTHER_MAX_BYTES (64 * MIB)
+#include <git2/sys/repository.h>
+
+/* A walk holds every tree on its way down. */
+#define STRUCTURE_MAX_BYTES (1024 * MIB)
 #define LOG_MESSAGE "sandbox fetch"
 
 struct stores {
 	git_odb *known, *quarantine;
+	uint64_t structure_bytes; /* of new commits and trees */
 };
 
 static int refuse(const git_oid *id, git_object_t type, const char *objection, struct err *err)
@@ -21,7 +26,7 @@ static int refuse(const git_oid *id, git_object_t type, const char *objection, s
 
 static int screen(void *context, const git_oid *id, git_object_t type, struct err *err)
 {
-	const struct stores *stores = context;
+	struct stores *stores = context;
 	bool is_known = git_odb_exists_ext(stores->known, id, GIT_ODB_LOOKUP_NO_REFRESH);
 	size_t size;
 	git_object_t found;
@@ -32,8 +37,15 @@ static int screen(void *context, const git_oid *id, git_object_t type, struct er
 		return refuse(id, type, "it is another kind of object", err);
 	if (is_known)
 		return 1;
-	if (size > (type == GIT_OBJECT_BLOB ? BLOB_MAX_BYTES : OTHER_MAX_BYTES))
-		return refuse(id, type, "it is over 1 GiB for a file, or 64 MiB otherwise", err);
+	if (!measuring_allows(type, size)) {
+		refuse(id, type, "it is over " MEASURING_SIZE_LIMITS, err);
+		return err_hint(err, MEASURING_SIZE_HINT);
+	}
+	stores->structure_bytes += type == GIT_OBJECT_BLOB ? 0 : size;
+	if (stores->structure_bytes > STRUCTURE_MAX_BYTES) {
+		err_set(err, ERR_LIMIT, "its new commits and trees are over 1 GiB");
+		return err_hint(err, "Make a branch at an earlier commit, and fetch that first.");
+	}
 	/* Reading it checks its hash. */
 	AUTO_GIT(git_odb_object) *object = NULL;
 	if (git_odb_read(&object, stores->quarantine, id) < 0)
@@ -41,6 +53,19 @@ static int screen(void *context, const git_oid *id, git_object_t type, struct er
 	const char *objection = vetting_objection(
 		type, (struct span){ git_odb_object_data(object), git_odb_object_size(object) });
 	return objection ? refuse(id, type, objection, err) : 0;
+}
+
+/* Left alone, the search for deltas holds ten files of up to 512 MiB at once. */
+static int bound_packing(git_repository *source, const char *folder)
+{
+	AUTO_GIT(git_config) *config = NULL;
+	AUTO_FREE char *path = path_join(folder, "config");
+	/* libgit2 also takes deltaCacheSize as the size from which a file gets no delta. */
+	if (git_config_open_ondisk(&config, path) < 0 ||
+	    git_config_set_int64(config, "pack.deltaCacheSize", 32 * MIB) < 0 ||
+	    git_config_set_int64(config, "pack.windowMemory", 128 * MIB) < 0)
+		return -1;
+	return git_repository_set_config(source, config);
 }
 
 static int copy_objects(size_t *count, git_repository *repository, const char *folder,
@@ -51,9 +76,9 @@ static int copy_objects(size_t *count, git_repository *repository, const char *f
 	AUTO_GIT(git_repository) *source = NULL;
 	if (git_repository_odb(&known, repository) < 0 || git_odb_refresh(known) < 0 ||
 	    git_odb_open(&quarantine, folder) < 0 ||
-	    git_repository_wrap_odb(&source, quarantine) < 0)
+	    git_repository_wrap_odb(&source, quarantine) < 0 || bound_packing(source, folder) < 0)
 		return handle_failure(err, "open the objects");
-	struct stores stores = { known, quarantine };
+	struct stores stores = { known, quarantine, 0 };
 	AUTO_SELECTION struct selection selection = { .repository = source,
 						      .context = &stores,
 						      .screen = screen };
@@ -93,7 +118,7 @@ int import_branch(struct imported *result, git_repository *repository, const cha
 	if (exists && git_oid_equal(&result->previous, tip))
 		return 0;
 	if (copy_objects(&result->objects, repository, quarantine, tip, err) < 0 ||
-	    (exists && git_graph_descendant_of(repository, tip, &result->previous) != 1 &&
+	    (exists && !lineage_includes(repository, tip, &result->previous) &&
 	     keep_previous(result, repository, ref, err) < 0))
 		return -1;
 	if (git_reference_create_matching(&moved, repository, ref, tip, exists,
