@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/thread.h"
 #include "sync/change.h"
+#include "sync/ignore_model.h"
 #include "sync/manifest.h"
 #include "sync/pack.h"
 #include "sync/path_set.h"
@@ -15,6 +16,7 @@
 
 #include <fcntl.h>
 
+#define RULES_MAX_BYTES (4 * MIB)
 #define TOO_BIG "it is over the limit of 32 MiB"
 
 struct difference {
@@ -95,6 +97,49 @@ static int by_path(const void *a, const void *b)
 				  ((const struct difference *)b)->path);
 }
 
+/* A file that is unreadable or too long leaves the gateway's rules for its folder as they are. */
+static void take_gitignore(struct ignore *ignore, int tree_fd, const char *path)
+{
+	struct stat status;
+	AUTO_BUF struct buf text = { 0 };
+	AUTO_FREE char *folder = path_parent(path);
+	AUTO_FD int fd = confine_open(tree_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+	    ignore->file_bytes <= IGNORE_MAX_BYTES && fd_read_all(&text, fd, RULES_MAX_BYTES) == 0)
+		ignore_set_file(ignore, folder, IGNORE_FILE_GIT, buf_span(&text));
+}
+
+/*
+ * Leaves out new files as a pull would, once it has taken the sandbox's .gitignore files. The
+ * inventory cannot tell: it knows nothing of sync.include, sync.exclude or git's other rules.
+ */
+static int drop_newly_ignored(struct comparison *comparison, const struct mirror *mirror,
+			      struct err *err)
+{
+	AUTO_BUF struct buf encoded = { 0 };
+	if (mirror->ignore)
+		ignore_encode(&encoded, mirror->ignore);
+	struct ignore *ignore = ignore_decode(buf_span(&encoded), err);
+	if (!ignore)
+		return -1;
+	for (size_t i = 0; i < comparison->count; i++) {
+		const char *path = comparison->items[i].path;
+		if (strcmp(path_leaf(path), ignore_file_names[IGNORE_FILE_GIT]) == 0)
+			take_gitignore(ignore, mirror->tree_fd, path);
+	}
+	size_t kept = 0;
+	for (size_t i = 0; i < comparison->count; i++) {
+		struct difference item = comparison->items[i];
+		if (item.then == KIND_ABSENT && ignore_matches(ignore, item.path, false))
+			free(item.path);
+		else
+			comparison->items[kept++] = item;
+	}
+	comparison->count = kept;
+	ignore_free(ignore);
+	return 0;
+}
+
 static int compare(struct comparison *comparison, struct mirror *mirror, struct err *err)
 {
 	comparison->replica = &mirror->replica;
@@ -116,7 +161,7 @@ static int compare(struct comparison *comparison, struct mirror *mirror, struct 
 			add(comparison, path.data, KIND_ABSENT, item->now.kind);
 	if (comparison->count > 1)
 		qsort(comparison->items, comparison->count, sizeof(*comparison->items), by_path);
-	return 0;
+	return drop_newly_ignored(comparison, mirror, err);
 }
 
 /* `flaw` is NULL if the content was whole. */
