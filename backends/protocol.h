@@ -189,7 +189,8 @@ enum message_type {
 	MSG_GIT_LIST,
 	/* > strv paths. < a run for each, empty if it is missing. */
 	MSG_GIT_GET,
-	/* > strv paths, and a run for each. Replaces them in order, unless a ref has changed. */
+	/* > strv paths, and a run for each. Replaces them in order, if refs and index are as
+	   before. */
 	MSG_GIT_PUT,
 };
 

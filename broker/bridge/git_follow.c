@@ -5,10 +5,13 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "broker/bridge/git_peer.h"
 #include "broker/bridge/git_seed.h"
 #include "broker/bridge/workbench.h"
 #include "broker/mirror/visit.h"
+#include "sync/git/lineage.h"
+#include "sync/git/staging.h"
 
 #include <fcntl.h>
 
@@ -16,6 +19,9 @@
 #define TRAIL_VERSION 1
 #define TRAIL_MAX_BYTES (16 * KIB)
 #define SHALLOW_MAX_BYTES (16 * MIB)
+/* Beside the trail: the local index when the sandbox last got it. */
+#define GIVEN_INDEX_FILE "git-index"
+#define INDEX_MAX_BYTES (256 * MIB)
 
 struct position {
 	const char *branch; /* "" if detached */
@@ -60,13 +66,31 @@ static int trail_parse(struct trail *trail, struct span bytes, struct err *err)
 	return wire_finish(&wire, "record of its commit", err);
 }
 
+/* A missing index is an empty one, so it is copied as missing. */
+static int copy_index(int to_fd, int from_fd, const char *from, struct err *err)
+{
+	AUTO_BUF struct buf bytes = { 0 };
+	if (file_read(&bytes, from_fd, from, INDEX_MAX_BYTES, err) == 0)
+		return file_replace(to_fd, GIVEN_INDEX_FILE, buf_span(&bytes), 0600, err);
+	unlinkat(to_fd, GIVEN_INDEX_FILE, 0);
+	return err->kind == ERR_NOT_FOUND ? 0 : -1;
+}
+
+static int note_given_index(int dir_fd, const struct user_repo *local, struct err *err)
+{
+	AUTO_FREE char *path = path_join(git_repository_path(local->repository), "index");
+	return copy_index(dir_fd, AT_FDCWD, path, err);
+}
+
 int git_follow_start(const struct call *call, const char *sandbox, const struct user_repo *local,
 		     struct err *err)
 {
 	struct trail trail = { call->settings->git_history == HISTORY_FULL, position_of(local),
 			       position_of(local) };
 	AUTO_FD int dir_fd = mirror_open_dir(call->broker, sandbox, err);
-	return dir_fd < 0 ? -1 : trail_store(&trail, dir_fd, err);
+	if (dir_fd < 0 || note_given_index(dir_fd, local, err) < 0)
+		return -1;
+	return trail_store(&trail, dir_fd, err);
 }
 
 static bool has_commit(const struct user_repo *local, const git_oid *id)
@@ -86,8 +110,20 @@ static bool may_move(const struct git_peer *peer, const git_oid *tip, const stru
 	const git_oid *replaced = local->branch ? git_peer_find(peer, local->branch) : NULL;
 	if (replaced && replaced != tip && !has_commit(local, replaced))
 		return false;
-	return git_oid_equal(tip, &trail->given.id) || git_oid_equal(tip, &local->head) ||
-	       git_graph_descendant_of(local->repository, &local->head, tip) == 1;
+	return git_oid_equal(tip, &trail->given.id) ||
+	       lineage_includes(local->repository, &local->head, tip);
+}
+
+/* Git cannot have both `a` and `a/b`. */
+static int check_room(const struct git_peer *peer, const char *branch, struct err *err)
+{
+	for (size_t i = 0; branch && i < peer->count; i++) {
+		const char *name = peer->refs[i].name;
+		if (!text_equal(name, branch) &&
+		    (path_below(name, branch) || path_below(branch, name)))
+			return err_set(err, ERR_DENIED, "its %s is in the way of %s", name, branch);
+	}
+	return 0;
 }
 
 /* Objects come first and HEAD last, so that the repository is whole at every step. */
@@ -111,21 +147,38 @@ static int list_update(struct strv *paths, const char *git_dir, const struct use
 	return 0;
 }
 
+static int keep_staged(const struct private_repo *plan, struct span theirs, int mirror_fd,
+		       const char *folder, struct err *err)
+{
+	AUTO_FREE char *given = path_join(folder, GIVEN_INDEX_FILE);
+	AUTO_FREE char *index = path_join(folder, ".git/index");
+	AUTO_FD int folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (folder_fd < 0)
+		return err_sys(err, "cannot open %s", folder);
+	if (copy_index(folder_fd, mirror_fd, GIVEN_INDEX_FILE, err) < 0)
+		return -1;
+	struct staging staging = { theirs, given, plan->local->repository, plan->base };
+	return staging_carry_over(&staging, index, err);
+}
+
 static int send_update(struct call *call, struct git_peer *peer, struct private_repo *plan,
-		       const char *path, struct err *err)
+		       const struct visit *visit, struct err *err)
 {
 	AUTO_STRV struct strv wanted = { 0 }, paths = { 0 };
-	AUTO_BUF struct buf shallow = { 0 };
+	AUTO_BUF struct buf shallow = { 0 }, index = { 0 };
 	AUTO_WORKSPACE struct workspace workspace = WORKSPACE_CLOSED;
 	AUTO_WORKBENCH char *folder = workbench_open(call->broker, err);
 	strv_add(&wanted, "shallow");
+	strv_add(&wanted, "index");
 	if (!folder || git_peer_request(peer, &wanted, err) < 0 ||
 	    git_peer_receive(&shallow, peer, SHALLOW_MAX_BYTES, err) < 0 ||
-	    workspace_open(&workspace, call->broker, path, err) < 0)
+	    git_peer_receive(&index, peer, INDEX_MAX_BYTES, err) < 0 ||
+	    workspace_open(&workspace, call->broker, visit->options.path, err) < 0)
 		return -1;
 	AUTO_FREE char *git_dir = path_join(folder, ".git");
 	plan->base_shallow = buf_span(&shallow);
 	if (git_seed_build(plan, call, &workspace, folder, err) < 0 ||
+	    keep_staged(plan, buf_span(&index), visit->mirror->dir_fd, folder, err) < 0 ||
 	    list_update(&paths, git_dir, plan->local, err) < 0 ||
 	    git_peer_put(peer, git_dir, &paths, err) < 0)
 		return -1;
@@ -143,10 +196,12 @@ static int move(struct call *call, const struct passage *passage, const struct t
 	if (!may_move(&peer, tip ? tip : &unborn, trail, local))
 		return err_set(err, ERR_DENIED,
 			       "it has commits or a branch of its own (`sandbox fetch` gets them)");
+	if (check_room(&peer, local->branch, err) < 0)
+		return -1;
 	struct private_repo plan = { .local = local,
 				     .full_history = trail->full_history,
 				     .base = tip && has_commit(local, tip) ? tip : NULL };
-	return send_update(call, &peer, &plan, passage->visit->options.path, err);
+	return send_update(call, &peer, &plan, passage->visit, err);
 }
 
 static int follow(struct call *call, const struct passage *passage, struct err *err)
@@ -154,12 +209,18 @@ static int follow(struct call *call, const struct passage *passage, struct err *
 	AUTO_BUF struct buf bytes = { 0 };
 	AUTO_USER_REPO struct user_repo local = { 0 };
 	struct trail trail;
-	int dir_fd = passage->visit->mirror->dir_fd;
+	struct mirror *mirror = passage->visit->mirror;
+	LOCK_SCOPE(&mirror->lock);
+	int dir_fd = mirror->dir_fd;
+	if (dir_fd < 0 || !stamps_stale(&mirror->head_stamps))
+		return 0;
+	stamps_clear(&mirror->head_stamps);
 	if (file_read(&bytes, dir_fd, TRAIL_FILE, TRAIL_MAX_BYTES, err) < 0)
 		return err->kind == ERR_NOT_FOUND ? 0 : -1;
 	if (trail_parse(&trail, buf_span(&bytes), err) < 0)
 		return -1;
-	int found = user_repo_open(&local, passage->visit->options.path, err);
+	int found = user_repo_open_stamped(&local, &mirror->head_stamps,
+					   passage->visit->options.path, err);
 	if (found <= 0)
 		return found;
 	struct position now = position_of(&local);
@@ -169,14 +230,18 @@ static int follow(struct call *call, const struct passage *passage, struct err *
 
 	int status = move(call, passage, &trail, &local, err);
 	call_set_stream(call, NULL);
-	/* A refusal stands until HEAD moves again; anything else is tried again by the next call.
-	 */
-	if (status < 0 && err->kind != ERR_DENIED && err->kind != ERR_NOT_FOUND)
+	/* A refusal stands until HEAD moves again; the next call tries anything else again. */
+	if (status < 0 && err->kind != ERR_DENIED && err->kind != ERR_NOT_FOUND &&
+	    err->kind != ERR_LIMIT) {
+		stamps_clear(&mirror->head_stamps);
 		return -1;
+	}
 	trail.considered = now;
 	if (status == 0)
 		trail.given = now;
-	return trail_store(&trail, dir_fd, err) < 0 ? -1 : status;
+	if (trail_store(&trail, dir_fd, err) < 0 || status < 0)
+		return -1;
+	return note_given_index(dir_fd, &local, err);
 }
 
 void git_follow(struct call *call, const struct passage *passage)

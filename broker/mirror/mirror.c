@@ -45,6 +45,7 @@ static void free_unused(struct mirrors *table, int64_t used_before_ms)
 		detach(mirror);
 		fd_drop(&mirror->dir_fd);
 		buf_clear(&mirror->stored_options);
+		stamps_clear(&mirror->head_stamps);
 		free(mirror->name);
 		free(mirror);
 	}

@@ -3,6 +3,7 @@
 
 #include "broker/mirror/options.h"
 #include "broker/mirror/outcome.h"
+#include "sync/gateway/stamps.h"
 #include "sync/index.h"
 
 #include <sys/queue.h>
@@ -20,6 +21,7 @@ struct mirror {
 	pthread_mutex_t lock;
 	int dir_fd; /* its folder in the state; -1 once the sandbox has been removed */
 	struct buf stored_options;
+	struct stamps head_stamps; /* fresh while the local HEAD needs no following */
 	/* These are valid from the first mirror_refresh() that gets as far. */
 	struct workspace workspace;
 	struct rules *rules;

@@ -3,12 +3,23 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "sync/gateway/libgit2.h"
+#include "sync/gateway/repository.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
-static int read_head(struct user_repo *local, struct err *err)
+static void stamp(struct stamps *stamps, const char *folder, const char *name)
+{
+	AUTO_FREE char *path = path_join(folder, name);
+	stamps_add(stamps, AT_FDCWD, path);
+}
+
+static int read_head(struct user_repo *local, struct stamps *stamps, struct err *err)
 {
 	AUTO_GIT(git_reference) *head = NULL;
+	const char *common_dir = git_repository_commondir(local->repository);
+	stamp(stamps, git_repository_path(local->repository), "HEAD");
+	stamp(stamps, common_dir, "packed-refs");
 	if (git_reference_lookup(&head, local->repository, "HEAD") < 0)
 		return handle_failure(err, "read HEAD");
 	local->branch = xstrdup(git_reference_symbolic_target(head));
@@ -16,20 +27,48 @@ static int read_head(struct user_repo *local, struct err *err)
 	if (local->branch && (!text_starts_with(local->branch, "refs/heads/") ||
 			      git_reference_name_is_valid(&valid, local->branch) < 0 || !valid))
 		return err_set(err, ERR_UNSUPPORTED, "HEAD names no branch");
+	if (local->branch)
+		stamp(stamps, common_dir, local->branch);
 	int status = git_reference_name_to_id(&local->head, local->repository, "HEAD");
 	return status < 0 && status != GIT_ENOTFOUND ? handle_failure(err, "read HEAD") : 0;
 }
 
-int user_repo_open(struct user_repo *local, const char *workspace, struct err *err)
+static int check_not_subfolder(const char *workspace, struct err *err)
+{
+	AUTO_REPOSITORY struct repository around = { 0 };
+	struct stamps unused = { 0 };
+	bool is_tracked = repository_read(&around, &unused, workspace, true, err) == 0 &&
+			  around.tracked.count > 0;
+	stamps_clear(&unused);
+	if (!is_tracked)
+		return 0;
+	err_set(err, ERR_UNSUPPORTED, "the workspace is only a subfolder of the repository at %s",
+		around.own_paths.items[0]);
+	return err_hint(err, "Make the top of that repository the workspace.");
+}
+
+int user_repo_open_stamped(struct user_repo *local, struct stamps *stamps, const char *workspace,
+			   struct err *err)
 {
 	AUTO_FREE char *git = path_join(workspace, ".git");
+	stamps_add(stamps, AT_FDCWD, git);
 	if (access(git, F_OK) < 0)
-		return 0;
+		return check_not_subfolder(workspace, err);
+	stamp(stamps, git, "config");
+	stamp(stamps, git, "HEAD");
 	libgit2_start();
 	if (git_repository_open_ext(&local->repository, workspace, GIT_REPOSITORY_OPEN_NO_SEARCH,
 				    NULL) < 0)
 		return handle_failure(err, "open the workspace's repository");
-	return read_head(local, err) < 0 ? -1 : 1;
+	return read_head(local, stamps, err) < 0 ? -1 : 1;
+}
+
+int user_repo_open(struct user_repo *local, const char *workspace, struct err *err)
+{
+	struct stamps unused = { 0 };
+	int found = user_repo_open_stamped(local, &unused, workspace, err);
+	stamps_clear(&unused);
+	return found;
 }
 
 void user_repo_close(struct user_repo *local)

@@ -1,6 +1,7 @@
 /* The user's repository: the one whose working tree is the workspace. */
 #pragma once
 
+#include "sync/gateway/stamps.h"
 #include "sync/git/handles.h"
 
 struct user_repo {
@@ -9,8 +10,14 @@ struct user_repo {
 	git_oid head; /* zeros before the first commit */
 };
 
-/* Fills a zeroed struct. Returns 1, or 0 if the workspace has no .git. */
+/*
+ * Fills a zeroed struct. Returns 1, or 0 if the workspace has no .git. It is an error if a
+ * repository further up tracks files in it.
+ */
 int user_repo_open(struct user_repo *local, const char *workspace, struct err *err);
+/* The same. The stamps go stale once it may give another HEAD, or no longer fail. */
+int user_repo_open_stamped(struct user_repo *local, struct stamps *stamps, const char *workspace,
+			   struct err *err);
 void user_repo_close(struct user_repo *local);
 
 #define AUTO_USER_REPO __attribute__((cleanup(user_repo_close)))

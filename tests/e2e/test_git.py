@@ -1,14 +1,22 @@
 """A sandbox's private repository and `sandbox fetch`, judged by the real git."""
 
+import ctypes
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
+
+from harness import wait_for
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 
 STATUS = "git status --porcelain --branch"
+WORKTREE = "mkdir ../m; mv .git ../m; rm -r ./*; git -C ../m worktree add -qb linked $PWD"
+SHALLOW = "mv .git ../m; rm -r ./*; git clone -q --depth 1 file://$PWD/../m .; git remote rm origin"
+SHALLOW += "; rm -rf .git/refs/remotes"
+IN_OPEN = 0x20
 
 
 def here(broker, script):
@@ -58,8 +66,8 @@ def test_status_is_the_same_and_nothing_private_travels(project, history, log):
     [
         "git checkout -q --detach",
         "rm -rf .git; git init -q; git add src",
-        "mkdir ../m; mv .git ../m; rm -r ./*; git -C ../m worktree add -qb linked $PWD",
-        "mv .git ../m; rm -r ./*; git clone -q --depth 1 file://$PWD/../m .; git remote rm origin",
+        WORKTREE,
+        SHALLOW,
     ],
     ids=["detached", "unborn", "worktree", "shallow"],
 )
@@ -174,3 +182,141 @@ def test_fetch_refuses_unsound_branches_and_takes_the_rest(project):
     }
     assert here(broker, "git fsck --strict --unreachable 2>&1") == ""
     assert "refused    dotgit" in broker.run("fetch", status=1).out
+
+
+def test_following_keeps_what_the_sandbox_has_staged(project):
+    broker = project("mirror")
+    here(broker, "echo u >undone; git add undone")
+    broker.sh(
+        """echo n >new; echo 3 >src/a; echo 3 >big; git add .; git rm -q empty
+        echo i >intent; git add -N intent"""
+    )
+    here(broker, "git rm -q --cached undone; echo 4 >big; git commit -qm three big")
+    expected = "D  empty\n A intent\nA  new\nM  src/a\n?? undone\nthree\n"
+    state = "git fsck --no-dangling 2>&1; git status --porcelain; git log -1 --format=%s"
+    assert broker.sh(state) == expected
+    here(broker, "git commit -q --allow-empty -m three")
+    assert broker.sh(state) == expected
+    here(broker, "git add .; git commit -qm four")
+    assert broker.sh(state) == "four\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "notice"),
+    [
+        (
+            'echo "100644 $(git rev-parse HEAD:big) 2\tx" | git update-index --index-info',
+            "unmerged",
+        ),
+        ("git update-index --split-index", "its index is"),
+        ("truncate -s 100 .git/index", "its index is"),
+    ],
+)
+def test_following_leaves_an_index_that_it_cannot_carry_over(project, script, notice):
+    broker = project("mirror")
+    state = "cksum .git/index; git log -1 --format=%s"
+    before = broker.sh(f"{script}; {state}")
+    here(broker, "git commit -q --allow-empty -m three")
+    stayed = broker.run("exec", "-c", state)
+    assert (stayed.out, notice in stayed.err) == (before, True)
+    assert notice not in broker.run("exec", "-c", "true").err
+
+
+def test_following_waits_for_a_branch_that_is_in_the_way(project):
+    broker = project("mirror")
+    broker.sh("true")
+    here(broker, "git branch -m topic; git commit -qm three --allow-empty")
+    stayed = broker.run("exec", "-c", STATUS)
+    assert stayed.out == "## topic/x\n"
+    assert "refs/heads/topic/x is in the way" in stayed.err
+    broker.sh("mkdir .git/refs/heads/other")
+    here(broker, "git branch -m other")
+    assert broker.sh(f"{STATUS}; git log -1 --format=%s") == "## other\nthree\n"
+
+
+def is_opened_by_a_call(broker, path):
+    libc = ctypes.CDLL(None)
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as events:
+        assert libc.inotify_add_watch(events.fileno(), bytes(path), IN_OPEN) >= 0
+        broker.sh("true")
+        return events.read(4096) is not None
+
+
+@pytest.mark.parametrize("script", ["true", WORKTREE, SHALLOW], ids=["plain", "linked", "shallow"])
+def test_a_mirror_opens_the_repository_only_when_head_has_moved(project, script):
+    broker = project("mirror")
+    head = Path(here(broker, f"{script}; git rev-parse --absolute-git-dir").strip()) / "HEAD"
+    assert is_opened_by_a_call(broker, head)
+    for step in (
+        "git commit -q --allow-empty -m three",
+        "git commit -q --allow-empty -m four; git pack-refs --all",
+        "git reset -q HEAD^; git pack-refs --all",
+        "git checkout -q --detach HEAD^",
+    ):
+        wait_for(lambda: not is_opened_by_a_call(broker, head), "a call that leaves git alone")
+        assert here(broker, f"{step}; git rev-parse HEAD") == broker.sh("git rev-parse HEAD")
+
+
+@pytest.mark.parametrize("script", [WORKTREE, SHALLOW], ids=["linked", "shallow"])
+def test_fetch_and_follow_in_other_kinds_of_repository(project, script):
+    broker = project("mirror")
+    here(broker, script)
+    for subject in ("three", "four"):
+        broker.sh(f"git commit -q --allow-empty -m {subject}")
+        [branch] = broker.json("fetch")["branches"]
+        assert branch["keptAs"] is None
+    merge = f"git commit -q --allow-empty -m ours; git merge -q --no-edit {branch['ref']}"
+    state = "git fsck --strict 2>&1 --no-dangling; git rev-parse HEAD"
+    assert here(broker, f"{merge}; {state}") == broker.sh(state)
+
+
+def test_a_subfolder_of_a_repository_is_told_why_it_has_none(project):
+    broker = project()
+    here(broker, "mv .git ..; git add .")
+    assert "only a subfolder" in broker.run("exec", "-c", "test ! -e .git").err
+    assert "only a subfolder" in broker.run("fetch", status=1).err
+    here(broker, "git rm -rqf --cached .")
+    broker.run("recreate", "--all", "--force")
+    assert "subfolder" not in broker.run("exec", "-c", "true").err
+
+
+@pytest.mark.parametrize("mode", ["remote", "mirror"])
+def test_a_read_only_workspace_has_a_read_only_repository(project, mode):
+    broker = project(mode)
+    broker.configure(workspaceAccess="ro")
+    status = here(broker, f"echo 3 >src/a; {STATUS}")
+    assert broker.sh(f"cd /agent; {STATUS}") == status
+    broker.sh("cd /agent && ! git commit -qam three")
+    assert broker.json("fetch")["branches"][0]["objects"] == 0
+    here(broker, "git commit -qam three")
+    expected = "three\n" if mode == "mirror" else "two\n"
+    assert broker.sh("git -C /agent log -1 --format=%s") == expected
+
+
+def test_the_work_of_a_clone_gets_out_and_spares_what_is_uncommitted(project):
+    broker = project(git={"clone": True})
+    here(broker, "echo mine >src/a; echo u >untracked; rm link")
+    assert broker.sh("true") == broker.run("diff").out == ""
+    broker.sh("echo 3 >>big; git commit -qam three; echo n >new")
+    assert [file["path"] for file in broker.json("diff", "--stat")["files"]] == ["big", "new"]
+    broker.run("pull")
+    status = " M big\n D link\n M src/a\n?? new\n?? untracked\n"
+    assert here(broker, "git status --porcelain") == status
+
+    state = "git fsck --no-dangling 2>&1; git status --porcelain; git log --format=%s"
+    broker.run("checkpoint")
+    broker.run("recreate", "--all", "--force")
+    assert broker.sh(state) == "two\none\n"
+    broker.run("restore")
+    assert broker.sh(state) == "?? new\nthree\ntwo\none\n"
+    assert broker.json("fetch")["branches"][0]["objects"] == 3
+
+
+def test_diff_goes_by_the_sandboxs_own_gitignore_too(project):
+    broker = project(sync={"include": ["wanted.o"]})
+    broker.sh(
+        """printf 'out/\\n*.o\\nbig\\n' >.gitignore; echo log >src/.gitignore; mkdir out
+        for name in out/x a.o wanted.o src/log log big; do echo x >$name; done"""
+    )
+    listed = {file["path"] for file in broker.json("diff", "--stat")["files"]}
+    assert listed == {".gitignore", "src/.gitignore", "wanted.o", "log", "big"}

@@ -16,7 +16,8 @@
 struct session {
 	struct stream *stream;
 	int git_fd;
-	struct buf refs; /* as they were sent */
+	struct buf refs;   /* as they were sent */
+	struct stat index; /* at that time */
 };
 
 struct ref_reading {
@@ -150,6 +151,8 @@ static int receive_locked(struct strv *locked, const struct session *session, co
 	if (dir_fd < 0 || fd < 0)
 		return err_sys(err, "cannot make the sandbox's .git/%s", lock);
 	strv_add(locked, path);
+	/* Deleted branches can leave an empty folder of this name. */
+	unlinkat(dir_fd, path_leaf(path), AT_REMOVEDIR);
 	for (struct message message;;) {
 		if (stream_receive(&message, session->stream, err) < 0)
 			return -1;
@@ -175,6 +178,15 @@ static void unlock(int *status, int git_fd, const char *path, struct err *err)
 		unlinkat(dir_fd, lock, 0);
 }
 
+/* Git replaces its index, and never writes into it. */
+static bool has_same_index(const struct session *session)
+{
+	struct stat now = { 0 };
+	fstatat(session->git_fd, "index", &now, AT_SYMLINK_NOFOLLOW);
+	return now.st_ino == session->index.st_ino &&
+	       memcmp(&now.st_ctim, &session->index.st_ctim, sizeof(now.st_ctim)) == 0;
+}
+
 static int put_files(const struct session *session, const struct strv *paths, struct err *err)
 {
 	AUTO_STRV struct strv locked = { 0 };
@@ -186,6 +198,8 @@ static int put_files(const struct session *session, const struct strv *paths, st
 		status = read_refs(&refs, session->git_fd, err);
 	if (status == 0 && !span_equal(buf_span(&refs), buf_span(&session->refs)))
 		status = err_set(err, ERR_CONFLICT, "the sandbox's branches changed meanwhile");
+	if (status == 0 && !has_same_index(session))
+		status = err_set(err, ERR_CONFLICT, "the sandbox's index changed meanwhile");
 	for (size_t i = 0; i < locked.count; i++)
 		unlock(&status, session->git_fd, locked.items[i], err);
 	return status;
@@ -234,6 +248,7 @@ int git_serve(const struct place *place, struct stream *stream, struct err *err)
 				     "git.history is not `none`.");
 	}
 	struct session session = { .stream = stream, .git_fd = git_fd };
+	fstatat(git_fd, "index", &session.index, AT_SYMLINK_NOFOLLOW);
 	int status = converse(&session, err);
 	buf_clear(&session.refs);
 	return status;
