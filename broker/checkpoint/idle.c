@@ -5,19 +5,24 @@
 #include "base/thread.h"
 #include "broker/bridge/gate.h"
 #include "broker/bridge/passage.h"
+#include "broker/bridge/steward.h"
 #include "broker/checkpoint/capture.h"
 
 #include <stdio.h>
 
 #define PAUSE_MIN_MS (SECOND_MS / 2)
 #define PAUSE_MAX_MS MINUTE_MS
+/* Each further look waits twice as long, up to this. */
+#define REPEAT_MAX_MS (10 * MINUTE_MS)
+#define MAX_FAILURES 6
+#define LAST_SAVES_MS (5 * SECOND_MS)
 
-/* A sandbox that has been used since it was last looked at. */
+/* A sandbox that may have changed since it was last looked at. */
 struct pending {
 	char *sandbox;
-	int64_t due_ms, awake_ms; /* the second is how long its cell is then to stay */
+	int64_t due_ms, pause_ms;
+	int failures; /* in a row */
 	struct caller caller;
-	struct link *link;
 };
 
 struct idle_saver {
@@ -26,7 +31,8 @@ struct idle_saver {
 	pthread_cond_t changed;
 	struct pending *items;
 	size_t count;
-	bool has_thread, stopping;
+	bool has_thread;
+	bool hurrying, stopping; /* at the end: all are due, and then none is */
 	struct call *saving;
 };
 
@@ -34,7 +40,15 @@ static void pending_clear(struct pending *pending)
 {
 	free(pending->sandbox);
 	caller_clear(&pending->caller);
-	link_unref(pending->link);
+}
+
+/* With the lock held. */
+static struct pending *find_pending(struct idle_saver *saver, const char *sandbox)
+{
+	for (size_t i = 0; i < saver->count; i++)
+		if (text_equal(saver->items[i].sandbox, sandbox))
+			return &saver->items[i];
+	return NULL;
 }
 
 /* No gate is held while it fetches, so a `recreate` or `restore` may have come between. */
@@ -67,39 +81,79 @@ static int save_if_changed(struct call *call, const struct record *record, struc
 	return keep_unless_overtaken(&capture, err);
 }
 
-static void look_after(struct call *call, const struct pending *pending)
+static bool was_called(struct idle_saver *saver, const char *sandbox)
 {
-	struct err err;
-	struct passage passage = { .link = link_ref(pending->link), .idle_ms = pending->awake_ms };
-	int status = registry_find(&passage.record, call->broker->registry, pending->sandbox, &err);
-	if (status > 0) {
-		call->passage = link_is_down(passage.link) ? NULL : &passage;
-		status = save_if_changed(call, &passage.record, &err);
-		call->passage = NULL;
-	}
-	if (status < 0 && !call->cancelled) {
-		AUTO_BUF struct buf cause = { 0 };
-		text_escape(&cause, span_of(err.msg));
-		fprintf(stderr, "sandbox-daemon: cannot checkpoint %s: %s\n", pending->sandbox,
-			buf_str(&cause));
-	}
-	passage_clear(&passage);
+	/* In this order, as a call is noted before it leaves. */
+	if (!gate_is_vacant(saver->broker->gates, sandbox, 0))
+		return true;
+	LOCK_SCOPE(&saver->lock);
+	return find_pending(saver, sandbox) != NULL;
+}
+
+/* Reading its files took a cell, though no jail. */
+static void put_back_to_sleep(struct idle_saver *saver, struct call *call,
+			      const struct record *record)
+{
+	struct err ends_by_itself;
+	AUTO_GATE struct gate *gate = gate_enter(call, record->name, &ends_by_itself);
+	if (gate && !was_called(saver, record->name))
+		steward_halt(call, record, &ends_by_itself);
+}
+
+/* Returns 1 if commands were running in it, which may write more, and otherwise 0, or -1. */
+static int look_after(struct idle_saver *saver, struct call *call, const char *sandbox,
+		      struct err *err)
+{
+	struct activity activity;
+	AUTO_RECORD struct record record = { 0 };
+	int found = registry_find(&record, call->broker->registry, sandbox, err);
+	if (found <= 0)
+		return found;
+	if (steward_inspect(&activity, call, &record, err) < 0)
+		return -1;
+	if (!activity.exists)
+		return 0;
+	int status = save_if_changed(call, &record, err);
+	if (!activity.awake)
+		put_back_to_sleep(saver, call, &record);
+	return status < 0 ? -1 : activity.processes > 0;
+}
+
+static void log_failure(const char *sandbox, const struct err *err)
+{
+	AUTO_BUF struct buf cause = { 0 };
+	text_escape(&cause, span_of(err->msg));
+	fprintf(stderr, "sandbox-daemon: cannot checkpoint %s: %s\n", sandbox, buf_str(&cause));
 }
 
 /* With the lock held, which it gives up meanwhile. */
 static void take_turn(struct idle_saver *saver, struct pending *slot)
 {
+	struct err err;
 	struct pending pending = *slot;
 	*slot = saver->items[--saver->count];
 	struct call call = { .broker = saver->broker, .caller = &pending.caller };
 	call_init(&call);
+	bool is_last = saver->hurrying;
 	saver->saving = &call;
 	pthread_mutex_unlock(&saver->lock);
-	look_after(&call, &pending);
+	int status = look_after(saver, &call, pending.sandbox, &err);
+	if (status < 0)
+		log_failure(pending.sandbox, &err);
 	pthread_mutex_lock(&saver->lock);
 	saver->saving = NULL;
 	call_clear(&call);
-	pending_clear(&pending);
+
+	pending.failures = status < 0 ? pending.failures + 1 : 0;
+	if (status == 0 || is_last || pending.failures == MAX_FAILURES ||
+	    find_pending(saver, pending.sandbox)) {
+		pending_clear(&pending);
+		return;
+	}
+	pending.pause_ms =
+		pending.pause_ms < REPEAT_MAX_MS / 2 ? 2 * pending.pause_ms : REPEAT_MAX_MS;
+	pending.due_ms = clock_now_ms() + pending.pause_ms;
+	*ARRAY_PUSH(saver->items, saver->count) = pending;
 }
 
 static void *run(void *argument)
@@ -111,7 +165,7 @@ static void *run(void *argument)
 		for (size_t i = 1; i < saver->count; i++)
 			if (saver->items[i].due_ms < next->due_ms)
 				next = &saver->items[i];
-		if (next->due_ms <= clock_now_ms())
+		if (saver->hurrying || next->due_ms <= clock_now_ms())
 			take_turn(saver, next);
 		else
 			cond_wait_until(&saver->changed, &saver->lock, next->due_ms);
@@ -131,7 +185,12 @@ struct idle_saver *idle_saver_new(struct broker *broker)
 
 void idle_saver_free(struct idle_saver *saver)
 {
+	int64_t deadline_ms = clock_now_ms() + LAST_SAVES_MS;
 	pthread_mutex_lock(&saver->lock);
+	saver->hurrying = true;
+	pthread_cond_broadcast(&saver->changed);
+	while (saver->has_thread && clock_now_ms() < deadline_ms)
+		cond_wait_until(&saver->changed, &saver->lock, deadline_ms);
 	saver->stopping = true;
 	if (saver->saving)
 		call_cancel(saver->saving, true);
@@ -145,34 +204,26 @@ void idle_saver_free(struct idle_saver *saver)
 	free(saver);
 }
 
-static struct pending *emptied_slot(struct idle_saver *saver, const char *sandbox)
-{
-	for (size_t i = 0; i < saver->count; i++) {
-		if (text_equal(saver->items[i].sandbox, sandbox)) {
-			pending_clear(&saver->items[i]);
-			return &saver->items[i];
-		}
-	}
-	return ARRAY_PUSH(saver->items, saver->count);
-}
-
 void idle_saver_note(struct idle_saver *saver, const struct call *call)
 {
 	const struct passage *passage = call->passage;
 	if (!passage || !passage->link ||
 	    !text_equal(passage->record.workspace_mode, workspace_mode_name(WORKSPACE_REMOTE)))
 		return;
-	/* While the cell is still awake, and without keeping it so for longer. */
+	/* While the cell is still awake. */
 	int64_t pause_ms =
 		passage->idle_ms / 2 < PAUSE_MAX_MS ? passage->idle_ms / 2 : PAUSE_MAX_MS;
+	if (pause_ms < PAUSE_MIN_MS)
+		pause_ms = PAUSE_MIN_MS;
 	LOCK_SCOPE(&saver->lock);
-	struct pending *pending = emptied_slot(saver, passage->record.name);
-	*pending = (struct pending){
-		.sandbox = xstrdup(passage->record.name),
-		.due_ms = clock_now_ms() + (pause_ms > PAUSE_MIN_MS ? pause_ms : PAUSE_MIN_MS),
-		.awake_ms = passage->idle_ms - pause_ms,
-		.link = link_ref(passage->link),
-	};
+	struct pending *pending = find_pending(saver, passage->record.name);
+	if (pending)
+		pending_clear(pending);
+	else
+		pending = ARRAY_PUSH(saver->items, saver->count);
+	*pending = (struct pending){ .sandbox = xstrdup(passage->record.name),
+				     .due_ms = clock_now_ms() + pause_ms,
+				     .pause_ms = pause_ms };
 	caller_copy(&pending->caller, call->caller);
 	struct err next_call_tries_again;
 	if (saver->has_thread)

@@ -4,7 +4,7 @@
 #include "broker/call.h"
 
 struct idle_saver *idle_saver_new(struct broker *broker);
-/* Cuts off a save that is under way, and drops those that are not yet due. */
+/* First makes the saves that are waiting, for a few seconds at most. */
 void idle_saver_free(struct idle_saver *saver);
 
 /* At the end of a call: starts the wait anew for the sandbox that it has reached, if any. */
