@@ -7,8 +7,8 @@
 enum checkpoint_message {
 	/*
 	 * > OP_SNAPSHOT. < MSG_DONE: a struct difference each for what has changed since the seed,
-	 *   is ignored and is skipped; u8 git has been used; bytes: the digest of each page
-	 *   (sync/snapshot.h). Then any number of the next two, and > MSG_END.
+	 *   is ignored, is special and is unreadable; u8 git has been used; bytes: the digest of
+	 * each page (sync/snapshot.h). Then any number of the next two, and > MSG_END.
 	 */
 	OP_SNAPSHOT = 110,
 	/* > u32 page number... < a MSG_DATA for each. */

@@ -44,6 +44,8 @@ struct replica_hooks {
 	int (*enter)(void *context, const char *folder, struct err *err);
 	/* Once for each special or unreadable thing. */
 	void (*skipped)(void *context, const char *path, const char *reason);
+	/* Scans a .git like any other name. Never for a tree that is synced. */
+	bool takes_git;
 };
 
 struct replica {

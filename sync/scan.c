@@ -177,7 +177,7 @@ static void examine(struct scan *scan, struct item *item, int parent_fd)
 			set_aside(scan, item, KIND_ABSENT, NULL);
 		else
 			set_aside(scan, item, KIND_UNREADABLE, strerror(errno));
-	} else if (entry_name_is_withheld(item->name)) {
+	} else if (!hooks->takes_git && entry_name_is_withheld(item->name)) {
 		set_aside(scan, item, KIND_SPECIAL, SCAN_REASON_GIT);
 	} else if (scan->path.len >= PATH_MAX || strlen(item->name) > NAME_MAX) {
 		set_aside(scan, item, KIND_SPECIAL, "its path is over the limit of 4095 bytes");

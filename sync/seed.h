@@ -12,6 +12,8 @@
 /* What the receiver keeps beside the tree. Neither is ever changed, so they can be hard-linked. */
 #define SEED_MANIFEST "seed.manifest"
 #define SEED_PACK "seed.pack"
+/* The manifest of the first files of a workspace that is no copy of the local one. */
+#define STARTER_MANIFEST "starter.manifest"
 
 /* Every function may be NULL. They run on the sender's thread; paths are relative to the top. */
 struct seed_hooks {

@@ -20,9 +20,28 @@ void snapshot_clear(struct snapshot *snapshot)
 	*snapshot = (struct snapshot){ 0 };
 }
 
+const char *snapshot_git_part(const char *path)
+{
+	for (const char *at = path; (at = strstr(at, ".git")); at++)
+		if ((at == path || at[-1] == '/') && path_below(at, ".git"))
+			return at;
+	return NULL;
+}
+
 bool snapshot_path_is_git(const char *path)
 {
-	return path_below(path, ".git") != NULL;
+	return snapshot_git_part(path) != NULL;
+}
+
+bool snapshot_ignores(struct ignore *ignore, const char *path, bool is_folder)
+{
+	const char *git = snapshot_git_part(path);
+	if (!git)
+		return ignore_matches(ignore, path, is_folder);
+	if (git == path)
+		return false;
+	AUTO_FREE char *work_tree = xmemdup(path, (size_t)(git - path) - 1);
+	return ignore_matches(ignore, work_tree, true);
 }
 
 bool snapshot_next_page(struct buf *page, size_t *next, const struct snapshot *snapshot)

@@ -1,11 +1,12 @@
 /*
- * What a checkpoint holds: a tree's entries in tree order, its top-level .git among them. The list
+ * What a checkpoint holds: a tree's entries in tree order, every .git among them. The list
  * is cut into pages at places that depend only on the paths, so that two snapshots share all pages
  * but those with a change. A page is a run of str path, version, u64 size, u32 mode, str target.
  */
 #pragma once
 
 #include "base/wire.h"
+#include "sync/ignore.h"
 #include "sync/version.h"
 
 #define SNAPSHOT_MAX_PAGES 32768
@@ -29,7 +30,11 @@ struct snapshot {
 };
 
 void snapshot_clear(struct snapshot *snapshot);
+/* The end of a path from its first ".git" component on, or NULL. */
+const char *snapshot_git_part(const char *path);
 bool snapshot_path_is_git(const char *path);
+/* Rules do not reach into a .git: it is ignored only along with the folder that holds it. */
+bool snapshot_ignores(struct ignore *ignore, const char *path, bool is_folder);
 
 /* Fills `page` with the entries from *next on, less the absent ones. False if there are no more. */
 bool snapshot_next_page(struct buf *page, size_t *next, const struct snapshot *snapshot);

@@ -1,6 +1,7 @@
 #include "broker/admin/pruner.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "broker/admin/prune.h"
 
@@ -61,8 +62,11 @@ static void *run(void *argument)
 {
 	struct pruner *pruner = argument;
 	struct err err;
-	if (prune_automatically(&pruner->call, &err) < 0)
-		fprintf(stderr, "sandbox-daemon: cannot prune: %s\n", err.msg);
+	if (prune_automatically(&pruner->call, &err) < 0) {
+		AUTO_BUF struct buf cause = { 0 };
+		text_escape(&cause, span_of(err.msg));
+		fprintf(stderr, "sandbox-daemon: cannot prune: %s\n", buf_str(&cause));
+	}
 	LOCK_SCOPE(&pruner->lock);
 	finish(pruner);
 	return NULL;

@@ -72,13 +72,25 @@ static char *restore_command(const struct record *record, const char *checkpoint
 	return buf_take(&command);
 }
 
-static int save_checkpoint(json_t *entry, struct call *call, const struct record *record,
-			   struct err *err)
+static int check_readable(const struct difference *unreadable, struct err *err)
+{
+	if (unreadable->count == 0)
+		return 0;
+	err_set(err, ERR_DENIED, "%.200s%s cannot be read",
+		unreadable->names.count > 0 ? unreadable->names.items[0] : "a file",
+		unreadable->count > 1 ? " and more" : "");
+	return err_hint(err, "In the sandbox, run `chmod -R u+rX .`, or remove or ignore it.");
+}
+
+static int save_checkpoint(json_t *entry, bool discard, struct call *call,
+			   const struct record *record, struct err *err)
 {
 	AUTO_UNSAVED struct unsaved unsaved = { 0 };
 	if (checkpoint_survey(&unsaved, call, record, err) < 0)
 		return err->kind == ERR_VANISHED ? 0 : -1;
 	json_object_set_new(entry, "unsaved", unsaved_describe(&unsaved, record));
+	if (!discard && check_readable(&unsaved.unreadable, err) < 0)
+		return -1;
 	/* Even if nothing seems new: an earlier checkpoint would expire sooner. */
 	char id[CHECKPOINT_ID_SIZE];
 	AUTO_FREE char *message = xasprintf("before %s", call->method);
@@ -87,7 +99,7 @@ static int save_checkpoint(json_t *entry, struct call *call, const struct record
 	AUTO_FREE char *command = restore_command(record, id);
 	json_object_set_new(entry, "checkpoint", json_string(id));
 	json_object_set_new(entry, "restoreCommand", json_text_or_null(command));
-	return 0;
+	return check_readable(&unsaved.unreadable, err);
 }
 
 /* With `discard`, saves as much as it can and fails only if cancelled. */
@@ -99,9 +111,9 @@ static int save(json_t *entry, bool discard, struct call *call, const struct rec
 		status = err_wrap(err, "its changes have not all come back");
 	struct err failure;
 	if ((status == 0 || discard) && !record_works_in_place(record) &&
-	    save_checkpoint(entry, call, record, &failure) < 0) {
+	    save_checkpoint(entry, discard, call, record, &failure) < 0) {
 		*err = failure;
-		status = err_wrap(err, "its work could not be saved");
+		status = err_wrap(err, "not all of its work could be saved");
 	}
 	if (status == 0)
 		return 0;
@@ -157,6 +169,21 @@ static enum fate give_up(json_t *entry, bool forget, struct call *call, const st
 	return steward_forget(call, record, err) < 0 ? FATE_FAILED : FATE_GONE;
 }
 
+/* The attempt to save it has woken its cell. */
+static enum fate leave_stopped(const char *reason, const struct err *cause, struct call *call,
+			       const struct record *record)
+{
+	struct err ignored;
+	steward_halt(call, record, &ignored);
+	if (reason) {
+		AUTO_FREE char *note = xasprintf("this sandbox's processes were ended because %s; "
+						 "its files are as they were, since %s",
+						 reason, cause->msg);
+		registry_leave_note(call->broker->registry, record->name, note, &ignored);
+	}
+	return FATE_FAILED;
+}
+
 /*
  * The order lets the broker be killed anywhere: the root goes only once its work is on the
  * gateway's disk, and the record only once the root has gone.
@@ -177,8 +204,9 @@ static enum fate retire(json_t *entry, const struct removal *removal, struct cal
 		return found < 0 ? FATE_FAILED : FATE_GONE;
 	if (halt(call, record, err) < 0)
 		return give_up(entry, removal->forget, call, record, err);
-	if (save(entry, removal->discard, call, record, err) < 0 ||
-	    steward_erase(call, record, err) < 0)
+	if (save(entry, removal->discard, call, record, err) < 0)
+		return leave_stopped(removal->reason, err, call, record);
+	if (steward_erase(call, record, err) < 0)
 		return FATE_FAILED;
 	if (!removal->reason)
 		free(registry_take_note(call->broker->registry, record->name));

@@ -10,13 +10,14 @@ json_t *unsaved_describe(const struct unsaved *unsaved, const struct record *rec
 	/* A mirror's files come back by themselves. */
 	const struct difference none = { 0 };
 	bool mirrored = record_is_mirrored(record);
-	return json_pack("{s:o,s:o,s:b,s:o,s:o,s:o}", "changed",
+	return json_pack("{s:o,s:o,s:b,s:o,s:o,s:o,s:o}", "changed",
 			 checkpoint_describe_paths(mirrored ? &none : &unsaved->since_seed),
 			 "sinceCheckpoint",
 			 checkpoint_describe_paths(mirrored ? &none : &unsaved->since_checkpoint),
 			 "git", unsaved->git_changed, "ignored",
 			 checkpoint_describe_paths(&unsaved->ignored), "skipped",
-			 checkpoint_describe_paths(&unsaved->skipped), "checkpoint",
+			 checkpoint_describe_paths(&unsaved->skipped), "unreadable",
+			 checkpoint_describe_paths(&unsaved->unreadable), "checkpoint",
 			 json_text_or_null(*unsaved->checkpoint ? unsaved->checkpoint : NULL));
 }
 

@@ -1,6 +1,7 @@
 #include "broker/bridge/seeding.h"
 
 #include "base/fd.h"
+#include "base/file.h"
 #include "broker/bridge/passage.h"
 #include "broker/mirror/mirror.h"
 #include "sync/change.h"
@@ -8,12 +9,17 @@
 #include "sync/sighting.h"
 
 #define PATHS_NAMED 5
+/* In the mirror's folder. Unlike the index there, it never takes a host's word. */
+#define DIGESTS_FILE "seeded"
+#define DIGESTS_MAX_BYTES (256 * MIB)
 
 struct seeding {
 	struct call *call;
 	struct mirror_options options;
 	struct rules *rules;
-	struct replica replica;
+	bool mirrored;
+	struct replica replica; /* of a mirror */
+	struct buf digests;
 	uint64_t files, bytes;
 	size_t skipped, ignored_files, ignored_folders;
 	struct buf ignored_names;
@@ -24,6 +30,7 @@ static void seeding_clear(struct seeding *seeding)
 	mirror_options_clear(&seeding->options);
 	rules_free(seeding->rules);
 	replica_clear(&seeding->replica);
+	buf_clear(&seeding->digests);
 	buf_clear(&seeding->ignored_names);
 }
 
@@ -78,7 +85,12 @@ static bool admits(void *context, const char *path, bool is_folder)
 
 static void note_sent(void *context, const struct entry *entry, const struct stat *status)
 {
-	struct item *item = replica_reach(&((struct seeding *)context)->replica, entry->path);
+	struct seeding *seeding = context;
+	if (entry->kind == ENTRY_FILE)
+		buf_add(&seeding->digests, entry->digest.bytes, DIGEST_BYTES);
+	if (!seeding->mirrored)
+		return;
+	struct item *item = replica_reach(&seeding->replica, entry->path);
 	item->now = item->base = version_of_entry(entry);
 	item->stamp = entry->kind == ENTRY_FOLDER ? 0 : stamp_if_settled(status);
 }
@@ -111,12 +123,31 @@ static int store_mirror(struct seeding *seeding, const char *sandbox, struct err
 	return status;
 }
 
+static void store_digests(const struct seeding *seeding, const char *sandbox)
+{
+	struct err only_costs_a_download;
+	AUTO_FD int dir_fd =
+		mirror_open_dir(seeding->call->broker, sandbox, &only_costs_a_download);
+	if (dir_fd >= 0)
+		file_replace(dir_fd, DIGESTS_FILE, buf_span(&seeding->digests), 0600,
+			     &only_costs_a_download);
+}
+
+void seeding_read_digests(struct buf *digests, const struct broker *broker, const char *sandbox)
+{
+	struct err only_costs_a_download;
+	AUTO_FD int dir_fd = mirror_open_dir(broker, sandbox, &only_costs_a_download);
+	if (dir_fd >= 0)
+		file_read(digests, dir_fd, DIGESTS_FILE, DIGESTS_MAX_BYTES, &only_costs_a_download);
+}
+
 int seeding_send(struct call *call, const struct record *record, const struct workspace *workspace,
 		 struct err *err)
 {
 	bool mirrored = record_is_mirrored(record);
 	__attribute__((cleanup(seeding_clear))) struct seeding seeding = {
 		.call = call,
+		.mirrored = mirrored,
 		.rules = rules_new(workspace->root_fd, workspace->path, workspace->store_fd),
 	};
 	replica_init(&seeding.replica, workspace->root_fd, &(struct replica_hooks){ 0 });
@@ -126,10 +157,12 @@ int seeding_send(struct call *call, const struct record *record, const struct wo
 
 	struct seed_hooks hooks = { .context = &seeding,
 				    .filter = admits,
-				    .sent = mirrored ? note_sent : NULL,
+				    .sent = note_sent,
 				    .progress = show_progress,
 				    .skipped = note_skipped };
 	int status = seed_send(call->stream, workspace->root_fd, &hooks, err);
 	report(&seeding);
+	if (status == 0)
+		store_digests(&seeding, record->name);
 	return status == 0 && mirrored ? store_mirror(&seeding, record->name, err) : status;
 }

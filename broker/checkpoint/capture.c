@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "broker/bridge/passage.h"
+#include "broker/bridge/seeding.h"
 #include "broker/bridge/steward.h"
 
 #define MAX_TRIES 3
@@ -14,6 +15,7 @@ void unsaved_clear(struct unsaved *unsaved)
 	strv_clear(&unsaved->since_checkpoint.names);
 	strv_clear(&unsaved->ignored.names);
 	strv_clear(&unsaved->skipped.names);
+	strv_clear(&unsaved->unreadable.names);
 	*unsaved = (struct unsaved){ 0 };
 }
 
@@ -43,6 +45,7 @@ void capture_clear(struct capture *capture)
 {
 	call_set_stream(capture->call, NULL);
 	forget_look(capture);
+	holdings_clear(&capture->entitled);
 	catalog_clear(&capture->catalog);
 	store_close(&capture->store);
 }
@@ -75,6 +78,7 @@ int capture_look(struct capture *capture, struct err *err)
 	difference_get(&capture->unsaved.since_seed, wire);
 	difference_get(&capture->unsaved.ignored, wire);
 	difference_get(&capture->unsaved.skipped, wire);
+	difference_get(&capture->unsaved.unreadable, wire);
 	capture->git_used = wire_u8(wire);
 	struct span pages = wire_bytes(wire);
 	wire->bad = wire->bad || pages.len % DIGEST_BYTES != 0 ||
@@ -104,15 +108,41 @@ static int receive_page(struct buf *page, struct stream *stream, const struct di
 	return 0;
 }
 
+/* An earlier sandbox of the same name does not count: it may have been on another host. */
+static void find_entitled(struct capture *capture)
+{
+	struct err is_fetched_again;
+	AUTO_BUF struct buf seeded = { 0 }, inherited = { 0 };
+	seeding_read_digests(&seeded, capture->call->broker, capture->record->name);
+	for (struct wire wire = wire_over(buf_span(&seeded)); wire.left >= DIGEST_BYTES;) {
+		struct digest digest;
+		wire_raw(&wire, digest.bytes, DIGEST_BYTES);
+		holdings_add_file(&capture->entitled, &digest);
+	}
+	catalog_get_inherited(&inherited, &capture->store, capture->record);
+	holdings_add_pages(&capture->entitled, &capture->store, buf_span(&inherited),
+			   &is_fetched_again);
+	for (size_t i = 0; i < capture->catalog.count; i++) {
+		const struct checkpoint *own = &capture->catalog.items[i];
+		if (own->created_ms == capture->record->created_ms)
+			holdings_add_pages(&capture->entitled, &capture->store,
+					   buf_span(&own->pages), &is_fetched_again);
+	}
+	capture->knows_entitled = true;
+}
+
 int capture_list(struct capture *capture, struct err *err)
 {
+	if (!capture->knows_entitled)
+		find_entitled(capture);
 	struct stream *stream = capture->call->stream;
 	size_t count = capture->pages.len / DIGEST_BYTES;
 	AUTO_FREE bool *is_stored = xcalloc(count, sizeof(*is_stored));
 	AUTO_BUF struct buf wanted = { 0 }, page = { 0 };
 	for (size_t i = 0; i < count; i++) {
 		struct digest digest = page_digest(capture, i);
-		is_stored[i] = store_check(&capture->store, &digest, err) == 0;
+		is_stored[i] = holdings_have(&capture->entitled, &digest) &&
+			       store_check(&capture->store, &digest, err) == 0;
 		if (!is_stored[i])
 			wire_put_u32(&wanted, (uint32_t)i);
 	}

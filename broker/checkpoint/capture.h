@@ -2,6 +2,7 @@
 #pragma once
 
 #include "broker/checkpoint/catalog.h"
+#include "broker/checkpoint/holdings.h"
 
 /* The caller sets `call` and `record`, and starts `store` as STORE_CLOSED. */
 struct capture {
@@ -9,8 +10,11 @@ struct capture {
 	const struct record *record;
 	struct store store;
 	struct catalog catalog; /* of the sandbox's name, as it was at the start */
+	/* What this sandbox has sent or was given before. It must send all else, stored or not. */
+	struct holdings entitled;
+	bool knows_entitled;
 
-	/* As of the last look. Only since_seed, ignored and skipped are filled. */
+	/* As of the last look. What needs a checkpoint to compare with is not filled. */
 	struct unsaved unsaved;
 	bool git_used;
 	struct buf pages;
@@ -26,10 +30,10 @@ void capture_clear(struct capture *capture);
 int capture_request(struct capture *capture, uint8_t op, struct err *err);
 /* Asks for the summary, and leaves the stream open for the next two. */
 int capture_look(struct capture *capture, struct err *err);
-/* Fills the snapshot. Only pages that are not stored are fetched. */
+/* Fills the snapshot. Only pages that are new to this sandbox are fetched. */
 int capture_list(struct capture *capture, struct err *err);
 /*
- * Adds the content that the store lacks, and corrects the snapshot to what was really read.
+ * Adds the content that is new to this sandbox, and corrects the snapshot to what was really read.
  * Returns 1 if that was needed, because files changed meanwhile, and otherwise 0.
  */
 int capture_content(struct capture *capture, struct err *err);

@@ -40,10 +40,12 @@ static int find_wanted(struct download *download, struct err *err)
 		has_copy ? open(capture->record->workspace, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
 	for (size_t i = 0; i < capture->snapshot.count; i++) {
 		struct snapshot_entry *entry = &capture->snapshot.entries[i];
-		if (!kind_is_file(entry->version.kind) ||
-		    store_has(&capture->store, &entry->version.digest, entry->size))
+		if (!kind_is_file(entry->version.kind))
 			continue;
-		int copied = copy_local(&capture->store, local_fd, entry, err);
+		bool is_entitled = holdings_have(&capture->entitled, &entry->version.digest);
+		if (is_entitled && store_has(&capture->store, &entry->version.digest, entry->size))
+			continue;
+		int copied = is_entitled ? copy_local(&capture->store, local_fd, entry, err) : 0;
 		if (copied < 0 || call_check_cancelled(capture->call, err) < 0)
 			return -1;
 		if (!copied)
@@ -116,6 +118,7 @@ static int receive_file(struct download *download, struct delivery *delivery,
 	entry->version.digest = arrival->now.digest;
 	entry->size = (uint64_t)status.st_size;
 	download->bytes += entry->size;
+	holdings_add_file(&download->capture->entitled, &arrival->now.digest);
 	return store_add_file(&download->capture->store, &arrival->now.digest, delivery->staging_fd,
 			      arrival->staged, err);
 }

@@ -12,6 +12,7 @@
 #define CATALOG_VERSION 1
 #define ENTRY_MAX_BYTES (2 * MIB)
 #define RESTORING "restoring"
+#define INHERITED "inherited"
 
 void checkpoint_clear(struct checkpoint *checkpoint)
 {
@@ -143,6 +144,33 @@ int catalog_add(struct checkpoint *checkpoint, const struct store *store, const 
 	struct digest sum = digest_of(buf_span(&bytes));
 	buf_add(&bytes, sum.bytes, DIGEST_BYTES);
 	return write_file(store, sandbox, checkpoint->id, buf_span(&bytes), err);
+}
+
+int catalog_set_inherited(const struct store *store, const struct record *record,
+			  const struct checkpoint *checkpoint, struct err *err)
+{
+	AUTO_BUF struct buf bytes = { 0 };
+	wire_put_u32(&bytes, CATALOG_VERSION);
+	wire_put_u64(&bytes, (uint64_t)record->created_ms);
+	wire_put_bytes(&bytes, buf_span(&checkpoint->pages));
+	return write_file(store, record->name, INHERITED, buf_span(&bytes), err);
+}
+
+void catalog_get_inherited(struct buf *pages, const struct store *store,
+			   const struct record *record)
+{
+	struct err only_costs_a_download;
+	AUTO_BUF struct buf bytes = { 0 };
+	AUTO_FREE char *path = path_join(record->name, INHERITED);
+	if (file_read(&bytes, store->sandboxes_fd, path, ENTRY_MAX_BYTES, &only_costs_a_download) <
+	    0)
+		return;
+	struct wire wire = wire_over(buf_span(&bytes));
+	if (wire_u32(&wire) != CATALOG_VERSION || wire_u64(&wire) != (uint64_t)record->created_ms)
+		return;
+	struct span found = wire_bytes(&wire);
+	if (wire_done(&wire))
+		buf_add(pages, found.data, found.len);
 }
 
 int catalog_set_restoring(const struct store *store, const char *sandbox, const char *id,

@@ -35,6 +35,13 @@ int catalog_find(struct checkpoint *checkpoint, const struct store *store, const
 int catalog_add(struct checkpoint *checkpoint, const struct store *store, const char *sandbox,
 		struct err *err);
 
+/* Notes that a restore or a fork has given this very sandbox a checkpoint's content. */
+int catalog_set_inherited(const struct store *store, const struct record *record,
+			  const struct checkpoint *checkpoint, struct err *err);
+/* Adds the digests of the pages of the last such checkpoint, if there is one. */
+void catalog_get_inherited(struct buf *pages, const struct store *store,
+			   const struct record *record);
+
 /* Notes which checkpoint is being restored, or with NULL that none is. */
 int catalog_set_restoring(const struct store *store, const char *sandbox, const char *id,
 			  struct err *err);

@@ -41,7 +41,8 @@ static void note_unsaved(void *context, const struct snapshot_entry *from,
 		return;
 	if (!snapshot_path_is_git(path))
 		difference_add(&unsaved->since_checkpoint, path);
-	else if (!text_equal(path, ".git/index")) /* which a mere `git status` rewrites */
+	else if (!text_equal(snapshot_git_part(path),
+			     ".git/index")) /* which a mere `git status` rewrites */
 		unsaved->git_changed = true;
 }
 
@@ -148,6 +149,7 @@ static int save_now(struct call *call, const char *message, struct err *err)
 	call_set(call, "downloadedBytes", json_integer((json_int_t)capture.downloaded));
 	call_set(call, "ignored", checkpoint_describe_paths(&capture.unsaved.ignored));
 	call_set(call, "skipped", checkpoint_describe_paths(&capture.unsaved.skipped));
+	call_set(call, "unreadable", checkpoint_describe_paths(&capture.unsaved.unreadable));
 	return 0;
 }
 

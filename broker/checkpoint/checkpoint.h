@@ -20,9 +20,8 @@ struct unsaved {
 	/* Since the newest checkpoint, or without one since it was made. Its index is left aside.
 	 */
 	bool git_changed;
-	/* What no checkpoint holds; a folder counts once. Skipped: special, unreadable, inner .git.
-	 */
-	struct difference ignored, skipped;
+	/* What no checkpoint holds; a folder counts once. Skipped: sockets, FIFOs and devices. */
+	struct difference ignored, skipped, unreadable;
 };
 
 void unsaved_clear(struct unsaved *unsaved);

@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "broker/checkpoint/catalog.h"
+#include "broker/checkpoint/holdings.h"
 
-#include <search.h>
 #include <stdio.h>
 
 #define KEEP_MS (24 * HOUR_MS * CHECKPOINT_KEEP_DAYS)
@@ -16,46 +16,19 @@ struct expiry {
 	char *state_dir;
 	struct records live;
 	struct store store;
-	/* Trees of digests in hex. A file may have the very content of a page, so they are apart.
-	 */
-	void *pages, *files;
+	struct holdings needed;
 };
 
-static int by_text(const void *a, const void *b)
+static bool is_needed(const struct expiry *expiry, const char *object)
 {
-	return strcmp(a, b);
-}
-
-/* Returns whether it is new to the set. */
-static bool mark(void **set, const struct digest *digest)
-{
-	char name[DIGEST_HEX_SIZE];
-	hex_encode(name, digest->bytes, DIGEST_BYTES);
-	if (tfind(name, set, by_text))
+	struct digest digest;
+	if (strlen(object) != DIGEST_HEX_SIZE - 1)
 		return false;
-	if (!tsearch(xstrdup(name), set, by_text))
-		abort();
-	return true;
-}
-
-static int mark_content(struct expiry *expiry, const struct checkpoint *checkpoint, struct err *err)
-{
-	AUTO_BUF struct buf page = { 0 };
-	for (struct wire wire = wire_over(buf_span(&checkpoint->pages));
-	     wire.left >= DIGEST_BYTES;) {
-		struct digest digest;
-		wire_raw(&wire, digest.bytes, DIGEST_BYTES);
-		if (!mark(&expiry->pages, &digest))
-			continue;
-		if (store_read(&page, &expiry->store, &digest, err) < 0)
-			return err_wrap(err, "checkpoint %s", checkpoint->id);
-		for (struct wire entries = wire_over(buf_span(&page));
-		     entries.left && !entries.bad;) {
-			struct version version = snapshot_next_version(&entries);
-			mark(&expiry->files, &version.digest);
-		}
+	for (size_t i = 0; i < DIGEST_BYTES; i++) {
+		char pair[] = { object[2 * i], object[2 * i + 1], '\0' };
+		digest.bytes[i] = (uint8_t)strtoul(pair, NULL, 16);
 	}
-	return 0;
+	return holdings_have(&expiry->needed, &digest);
 }
 
 static bool is_live(const struct expiry *expiry, const char *sandbox)
@@ -81,10 +54,11 @@ static int expire_sandbox(struct expiry *expiry, const char *sandbox, struct err
 		    unlinkat(sandboxes_fd, path, 0) == 0)
 			continue;
 		kept++;
-		if (mark_content(expiry, checkpoint, err) < 0)
-			return -1;
+		if (holdings_add_pages(&expiry->needed, &expiry->store,
+				       buf_span(&checkpoint->pages), err) < 0)
+			return err_wrap(err, "checkpoint %s", checkpoint->id);
 	}
-	return kept > 0 ? 0 : dir_remove_tree(sandboxes_fd, sandbox, err);
+	return kept > 0 || spares_newest ? 0 : dir_remove_tree(sandboxes_fd, sandbox, err);
 }
 
 static int expire_all(struct expiry *expiry, struct err *err)
@@ -106,8 +80,7 @@ static int expire_all(struct expiry *expiry, struct err *err)
 		if (expire_sandbox(expiry, sandboxes.items[i], err) < 0)
 			return -1;
 	for (size_t i = 0; i < objects.count; i++)
-		if (!tfind(objects.items[i], &expiry->pages, by_text) &&
-		    !tfind(objects.items[i], &expiry->files, by_text))
+		if (!is_needed(expiry, objects.items[i]))
 			unlinkat(store->objects_fd, objects.items[i], 0);
 	return 0;
 }
@@ -115,8 +88,7 @@ static int expire_all(struct expiry *expiry, struct err *err)
 static void expiry_free(struct expiry *expiry)
 {
 	store_close(&expiry->store);
-	tdestroy(expiry->pages, free);
-	tdestroy(expiry->files, free);
+	holdings_clear(&expiry->needed);
 	records_clear(&expiry->live);
 	free(expiry->state_dir);
 	free(expiry);

@@ -1,6 +1,8 @@
 /* Giving another session a copy of a sandbox, made on its host. */
 #include "backends/checkpoint_protocol.h"
 #include "base/clock.h"
+#include "base/confine.h"
+#include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "broker/bridge/gate.h"
@@ -10,6 +12,9 @@
 #include "broker/mirror/mirror.h"
 #include "broker/params.h"
 #include "broker/scope.h"
+#include "sync/walk.h"
+
+#include <fcntl.h>
 
 static int find_source(struct record *source, struct call *call, struct err *err)
 {
@@ -17,11 +22,10 @@ static int find_source(struct record *source, struct call *call, struct err *err
 	if (checkpoint_describe_sandbox(&wanted, call, err) < 0 ||
 	    checkpoint_check_applies(&wanted, err) < 0)
 		return -1;
-	if (record_is_mirrored(&wanted)) {
-		err_set(err, ERR_UNSUPPORTED,
-			"a mirror cannot be forked: its copy would follow the same local folder");
-		err_hint(err, "Use workspaceMode remote, or just start the other session.");
-		return settings_blame(call->settings, "workspaceMode", err);
+	if (record_is_mirrored(&wanted) && call->settings->access == ACCESS_NONE) {
+		err_set(err, ERR_UNSUPPORTED, "a mirror of a private folder cannot be forked");
+		err_hint(err, "Use `sandbox checkpoint` here and `sandbox restore ID` there.");
+		return settings_blame(call->settings, "workspaceAccess", err);
 	}
 	int found = registry_find(source, call->broker->registry, wanted.name, err);
 	if (found != 0)
@@ -82,6 +86,68 @@ static int copy_root(struct call *call, const struct record *source, const char 
 	return 0;
 }
 
+static int copy_item(void *context, const struct walk_item *item, struct err *err)
+{
+	int copy_fd = *(int *)context;
+	if (S_ISDIR(item->status.st_mode))
+		return mkdirat(copy_fd, item->path, 0700) < 0 ?
+			       err_sys(err, "cannot copy %s", item->path) :
+			       0;
+	if (!S_ISREG(item->status.st_mode))
+		return 0;
+	AUTO_FD int from_fd = confine_open(item->parent_fd, item->name, O_RDONLY, 0);
+	AUTO_FD int to_fd =
+		from_fd < 0 ? -1 :
+			      confine_open(copy_fd, item->path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+	if (to_fd < 0 || fd_copy(to_fd, from_fd) < 0)
+		return err_sys(err, "cannot copy %s", item->path);
+	return 0;
+}
+
+static void pass_over(void *context, const char *path, const char *reason)
+{
+	(void)context, (void)path, (void)reason;
+}
+
+/* The gateway's side of a sandbox: its index, its merge bases and what it was given. */
+static int copy_state(int copy_fd, int source_fd, struct err *err)
+{
+	struct walk_hooks hooks = { &copy_fd, .visit = copy_item, .skipped = pass_over };
+	if (walk_tree(source_fd, &hooks, err) < 0)
+		return err_wrap(err, "cannot fork the sandbox's sync state");
+	AUTO_FD int fd = confine_open(copy_fd, "", O_RDONLY | O_DIRECTORY, 0);
+	return fd < 0 || syncfs(fd) < 0 ? err_sys(err, "cannot flush the copy's sync state") : 0;
+}
+
+/* No turn comes between the two copies, so they agree on what has been synced. */
+static int copy_both_sides(struct call *call, const struct record *source, const char *name,
+			   struct err *err)
+{
+	struct mirror *mirror = mirror_get(call->broker, source->name, err);
+	if (!mirror)
+		return -1;
+	pthread_mutex_lock(&mirror->lock);
+	AUTO_FD int copy_fd = mirror_open_dir(call->broker, name, err);
+	bool failed = copy_fd < 0 || copy_state(copy_fd, mirror->dir_fd, err) < 0 ||
+		      copy_root(call, source, name, err) < 0;
+	pthread_mutex_unlock(&mirror->lock);
+	mirror_release(mirror);
+	return failed ? -1 : 0;
+}
+
+/* So that the copy's first checkpoint costs only what has changed since the original's last. */
+static void inherit_checkpoint(const struct record *copy, struct call *call,
+			       const struct record *source)
+{
+	struct err only_costs_a_download;
+	AUTO_CAPTURE struct capture capture = { call, source, .store = STORE_CLOSED };
+	if (capture_begin(&capture, &only_costs_a_download) < 0)
+		return;
+	const struct checkpoint *newest = catalog_newest_of(&capture.catalog, source);
+	if (newest)
+		catalog_set_inherited(&capture.store, copy, newest, &only_costs_a_download);
+}
+
 static int make_copy(struct record *copy, struct call *call, const struct record *source,
 		     struct err *err)
 {
@@ -94,12 +160,18 @@ static int make_copy(struct record *copy, struct call *call, const struct record
 		return err_hint(err, "Name another, or run `sandbox recreate --session %s` first.",
 				copy->session_key);
 	}
-	if (found < 0 || mirror_forget(call->broker, copy->name, err) < 0 ||
-	    copy_root(call, source, copy->name, err) < 0)
+	if (found < 0 || mirror_forget(call->broker, copy->name, err) < 0)
 		return -1;
+	if (copy_both_sides(call, source, copy->name, err) < 0) {
+		/* A root that the host has under that name must not be adopted with this index. */
+		struct err ignored;
+		mirror_forget(call->broker, copy->name, &ignored);
+		return -1;
+	}
 	AUTO_FREE char *base = path_parent(source->remote_root);
 	copy->remote_root = path_join(base, copy->name);
 	copy->created_ms = copy->last_used_ms = clock_wall_ms();
+	inherit_checkpoint(copy, call, source);
 	return registry_put(registry, copy, err);
 }
 

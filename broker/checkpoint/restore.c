@@ -83,9 +83,8 @@ static void add_step(void *context, const struct snapshot_entry *from,
 	if (from && from->version.kind == KIND_ABSENT)
 		from = NULL;
 	/* That the checkpoint lacks what it ignored does not mean that it was not there. */
-	if (to || (from && (snapshot_path_is_git(from->path) ||
-			    !ignore_matches(restore->ignore, from->path,
-					    from->version.kind == KIND_FOLDER))))
+	if (to || (from && !snapshot_ignores(restore->ignore, from->path,
+					     from->version.kind == KIND_FOLDER)))
 		*ARRAY_PUSH(restore->steps, restore->step_count) = (struct step){ from, to };
 }
 
@@ -206,6 +205,8 @@ static int restore_files(struct restore *restore, struct err *err)
 		(check_content(restore, err) < 0 ||
 		 catalog_set_restoring(&capture->store, sandbox, restore->target.id, err) < 0 ||
 		 (can_keep && keep_present(restore, err) < 0) ||
+		 catalog_set_inherited(&capture->store, capture->record, &restore->target, err) <
+			 0 ||
 		 carry_out(&left, restore, err) < 0);
 	call_set_stream(call, NULL);
 	call_set(call, "leftAlone", checkpoint_describe_paths(&left));

@@ -31,8 +31,9 @@ static void render_saved(struct buf *out, const json_t *result)
 	add_size(out, result, "bytes");
 	buf_add_str(out, ").\n");
 	listing_add_paths(out, "Ignored, so not saved", json_object_get(result, "ignored"));
-	listing_add_paths(out, "Special, unreadable or an inner .git, so not saved",
+	listing_add_paths(out, "Sockets, FIFOs or devices, so not saved",
 			  json_object_get(result, "skipped"));
+	listing_add_paths(out, "Unreadable, so not saved", json_object_get(result, "unreadable"));
 }
 
 static int run(const struct invocation *invocation, struct err *err)

@@ -28,8 +28,10 @@ static void add_details(struct buf *out, const json_t *sandbox)
 	if (json_is_true(json_object_get(unsaved, "git")))
 		buf_add_str(out, "  Its git repository has changed.\n");
 	listing_add_paths(out, "  Ignored, so not saved", json_object_get(unsaved, "ignored"));
-	listing_add_paths(out, "  Not saved (special, unreadable or an inner .git)",
+	listing_add_paths(out, "  Sockets, FIFOs or devices, so not saved",
 			  json_object_get(unsaved, "skipped"));
+	listing_add_paths(out, "  Unreadable, so not saved, and deleted only with --discard",
+			  json_object_get(unsaved, "unreadable"));
 	add_line(out, "Discarded", sandbox, "discarded");
 	add_line(out, "Saved as checkpoint", sandbox, "checkpoint");
 	add_line(out, "To get it back", sandbox, "restoreCommand");

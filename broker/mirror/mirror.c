@@ -175,7 +175,7 @@ int mirror_attach(struct mirror *mirror, const struct broker *broker,
 		if (workspace_open(workspace, broker, options->path, err) < 0)
 			return -1;
 		replica_init(&mirror->replica, workspace->root_fd,
-			     &(struct replica_hooks){ mirror, ignores, enter, skipped });
+			     &(struct replica_hooks){ mirror, ignores, enter, .skipped = skipped });
 		if (index_load(&mirror->index, &mirror->replica, mirror->dir_fd, err) < 0)
 			return -1;
 		mirror->rules = rules_new(workspace->root_fd, workspace->path, workspace->store_fd);

@@ -102,8 +102,44 @@ def test_a_checkpoint_costs_what_changed(remote):
     assert remote.json("checkpoint")["downloadedBytes"] == len("fresh")
     assert len(objects(remote) - first) == 2  # the file, and one page of the list
     remote.sh("printf fresh >d3/f3", "--session", "other")
-    assert remote.json("checkpoint", "--session", "other")["downloadedBytes"] == 0
+    assert remote.json("checkpoint", "--session", "other")["downloadedBytes"] == len("fresh")
     assert len(objects(remote) - first) == 2
+
+
+def test_only_content_that_a_sandbox_had_is_taken_by_its_digest(remote):
+    def downloaded(session):
+        return remote.json("checkpoint", "--session", session)["downloadedBytes"]
+
+    remote.configure(scope="session")
+    remote.put({".sandboxignore": "withheld\n", "withheld": "local"})
+    remote.sh("printf secret >a", "--session", "first")
+    saved = remote.json("checkpoint", "--session", "first")["id"]
+    remote.sh("printf secret >a", "--session", "stranger")
+    assert downloaded("stranger") == len("secret")
+    remote.run("restore", saved, "--session", "restored")
+    remote.run("fork", "--session", "first", "--to", "forked")
+    remote.sh("mv a b", "--session", "first")
+    assert [downloaded(session) for session in ("restored", "forked", "first")] == [0, 0, 0]
+
+    remote.run("recreate", "--session", "restored", "--force")
+    remote.sh(
+        "printf secret >a; rm .sandboxignore; printf local >withheld", "--session", "restored"
+    )
+    assert downloaded("restored") == len("secret") + len("local")
+
+
+def test_nested_repositories_come_back_with_their_commits(remote):
+    remote.put({".gitignore": "logs\n.*\n!.gitignore\nvendor\n"})
+    remote.sh(f"git init -q lib; cd lib; echo 1 >f; git add f; {GIT} commit -qm inner")
+    remote.sh("git -C lib worktree add -q ../tree; git init -q vendor; touch lib/.git/index.lock")
+    (removed,) = remote.json("recreate", "--all", "--force")["sandboxes"]
+    assert removed["unsaved"]["git"]
+    assert removed["unsaved"]["changed"]["paths"] == ["lib/f", "tree/f"]
+    remote.sh("rm .gitignore; git init -q vendor")
+    remote.run("restore")
+    assert remote.sh("cd lib; git fsck && git reflog --format=%s && git status -s") == "inner\n"
+    assert remote.sh("git -C tree log --format=%s; ls -A vendor") == "inner\n.git\n"
+    remote.sh(f"cd lib; {GIT} commit -q --allow-empty -m more")
 
 
 def test_limits_stop_a_save_and_force_restores_without_one(remote):
@@ -224,6 +260,63 @@ def test_only_a_sandbox_that_changed_is_checkpointed_when_idle(remote):
     assert remote.sh("cat a", "--session", "elsewhere") == "two\n"
 
 
+def test_what_a_background_command_writes_later_is_checkpointed(remote):
+    remote.configure(isolation={"idleSeconds": 1})
+    remote.sh("mkfifo go; touch early; (read _ <go; printf late >f) >/dev/null 2>&1 &")
+    wait_for(lambda: listed(remote), "the first checkpoint")
+    (remote.remote_workspace() / "go").write_text("\n")
+    wait_for(object_of(remote, b"late").exists, "the second checkpoint")
+
+
+def test_a_failed_idle_checkpoint_is_tried_again(remote):
+    remote.configure(isolation={"idleSeconds": 1}, sync={"maxBytes": 2000})
+    remote.sh("head -c 3000 /dev/urandom >big")
+    log = remote.state / "daemon.log"
+    wait_for(lambda: "cannot checkpoint" in log.read_text(), "the failure")
+    remote.configure(sync={"maxBytes": 9000})
+    wait_for(lambda: listed(remote), "a checkpoint")
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_the_daemon_saves_before_it_ends_and_leaves_a_stopped_sandbox_asleep(remote, stopped):
+    remote.sh("printf work >a")
+    if stopped:
+        remote.run("stop")
+    remote.run("shutdown")
+    assert not stopped or remote.sandboxes()[0]["state"] == "asleep"
+    assert [c["message"] for c in listed(remote)] == ["when idle"]
+    assert object_of(remote, b"work").exists()
+
+
+def test_a_fork_merges_from_the_same_base_as_its_original(remote):
+    remote.configure(scope="session")
+    remote.put({"a": "seed\n"})
+    remote.sh("true")
+    remote.put({"a": "1\n2\n3\n4\n5\n"})
+    remote.run("push")
+    remote.run("fork", "--to", "helper")
+    remote.sh("sed -i s/1/one/ a", "--session", "helper")
+    remote.put({"a": "1\n2\n3\n4\nfive\n"})
+    remote.run("pull", "--session", "helper")
+    assert (remote.workspace / "a").read_text() == "one\n2\n3\n4\nfive\n"
+
+
+def test_a_fork_of_a_mirror_follows_the_same_folder(make_broker):
+    broker = make_broker(workspaceMode="mirror", scope="session")
+    broker.put({"a": "one\n", "gone": "", ".gitignore": "out\n"})
+    broker.sh("echo two >a; echo built >out")
+    broker.run("fork", "--to", "helper")
+    broker.run("fork", "--to", "unused")
+    broker.put({"a": "three\n"})
+    (broker.workspace / "gone").unlink()
+    shown = broker.sh("cat a out; ls; echo new >b", "--session", "helper")
+    assert shown == "three\nbuilt\na\nout\n"
+    assert broker.sh("cat b") == "new\n"
+    broker.run("recreate", "--all", "--force")
+    assert sorted(os.listdir(broker.workspace)) == [".gitignore", "a", "b"]
+    assert (broker.workspace / "a").read_text() == "three\n"
+
+
 def test_a_fork_is_a_whole_copy_that_goes_its_own_way(remote):
     remote.configure(scope="session", isolation={"setupCommand": "echo ran >>~/setup"})
     remote.put({"a": "one\n", ".gitignore": "out\n"})
@@ -243,5 +336,5 @@ def test_a_fork_needs_a_sandbox_and_a_session_apart(remote):
     assert "no sandbox to fork" in remote.run("fork", "--to", "helper", status=1).err
     remote.sh("true")
     assert "this very sandbox" in remote.run("fork", "--to", "helper", status=1).err
-    remote.configure(workspaceMode="mirror")
-    assert "mirror cannot be forked" in remote.run("fork", "--to", "helper", status=1).err
+    remote.configure(workspaceMode="mirror", workspaceAccess="none")
+    assert "cannot be forked" in remote.run("fork", "--to", "helper", status=1).err

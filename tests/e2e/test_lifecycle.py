@@ -127,6 +127,56 @@ def test_a_broker_killed_during_recreate_loses_nothing(make_broker, make_relay, 
     assert any(not exists for _, exists in outcomes)
 
 
+def make_unreadable(broker, *flags):
+    broker.sh("echo work >f; mkdir d; touch d/g readable; chmod 0 f d", *flags)
+    if broker.run("exec", *flags, "-c", "cat f", status=None).out:
+        pytest.skip("the host's account can read every file")
+
+
+def test_unreadable_work_stops_the_removal_unless_discarded(ssh_broker):
+    make_unreadable(ssh_broker)
+    assert "only with --discard: d, f" in ssh_broker.run("recreate", "--all", "--dry-run").out
+    for command in (RECREATE, ("prune", "--filter", "until=0s", "--force")):
+        refusal = ssh_broker.run(*command, status=1).err
+        assert "d and more cannot be read" in refusal and "--discard" in refusal
+    assert ssh_broker.sandboxes()[0]["state"] == "asleep"
+    assert "Discarded" in ssh_broker.run(*RECREATE, "--discard").out
+    ssh_broker.run("restore")
+    assert ssh_broker.sh("ls") == "readable\n"
+
+
+def test_what_holds_no_work_does_not_stop_the_removal(ssh_broker):
+    ssh_broker.put({"seeded/f": "", ".gitignore": "cache\n"})
+    ssh_broker.sh("rm -r seeded; mkfifo seeded; touch cache; chmod 0 cache")
+    assert ssh_broker.json(*RECREATE)["removed"]
+
+
+def test_automatic_prune_only_stops_a_sandbox_that_it_cannot_save(ssh_broker):
+    ssh_broker.configure(scope="session", prune={"idleHours": 2})
+    make_unreadable(ssh_broker, "--session", "idle")
+    sleeper = Sleeper()
+    ssh_broker.sh(f"{sleeper.command} &", "--session", "idle")
+    sleeper.wait_started()
+    backdate(ssh_broker, "idle", 3)
+    set_off_automatic_prune(ssh_broker)
+    log = ssh_broker.state / "daemon.log"
+    wait_for(lambda: "cannot prune" in log.read_text(), "the prune")
+    sleeper.wait_gone()
+    result = ssh_broker.run("exec", "--session", "idle", "-c", "chmod 600 f; cat f")
+    assert result.out == "work\n"
+    assert "processes were ended" in result.err and "cannot be read" in result.err
+
+
+@pytest.mark.parametrize("access", ["none", "ro"])
+def test_starter_files_are_not_unsaved_work(ssh_broker, access):
+    ssh_broker.configure(workspaceAccess=access)
+    ssh_broker.put({"AGENTS.md": "rules", "SOUL.md": "soul"})
+    ssh_broker.sh("test -f AGENTS.md")
+    assert ssh_broker.sandboxes()[0]["unsaved"]["changed"]["paths"] == []
+    (ssh_broker.remote_workspace() / "SOUL.md").write_text("mine")
+    assert ssh_broker.sandboxes()[0]["unsaved"]["changed"]["paths"] == ["SOUL.md"]
+
+
 def test_an_unreachable_host_keeps_the_record_until_forgotten(make_broker, make_relay, sshd):
     relay = make_relay(sshd)
     broker = make_broker(relay=relay)

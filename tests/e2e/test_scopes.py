@@ -222,7 +222,7 @@ def test_remote_is_canonical_until_recreate(ssh_broker):
     ssh_broker.put({"f": "local", "later": ""})
     ssh_broker.run("shutdown")
     assert ssh_broker.sh("cat f; test ! -e later") == "seeded and changed"
-    ssh_broker.run(*RECREATE)
+    ssh_broker.run(*RECREATE, "--discard")
     assert not os.listdir(ssh_broker.workspace_root)
     assert ssh_broker.sandboxes() == []
     assert ssh_broker.sh("ls; cat f") == "f\nlater\nlocal"

@@ -5,7 +5,6 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "sync/snapshot.h"
 #include "sync/transfer.h"
 
@@ -14,9 +13,8 @@
 
 struct offer {
 	int tree_fd;
-	struct inventory *inventory; /* while it is being listed */
 	struct snapshot snapshot;
-	struct difference changed, ignored, skipped;
+	struct difference changed, ignored, skipped, unreadable;
 	bool git_used;
 	size_t *page_starts, page_count;
 };
@@ -28,6 +26,7 @@ static void offer_clear(struct offer *offer)
 	strv_clear(&offer->changed.names);
 	strv_clear(&offer->ignored.names);
 	strv_clear(&offer->skipped.names);
+	strv_clear(&offer->unreadable.names);
 	free(offer->page_starts);
 }
 
@@ -42,7 +41,9 @@ static void add_entry(struct offer *offer, const char *path, const struct invent
 	if (!kind_syncs(found->now.kind) || !path_is_plain(path) ||
 	    (found->now.kind == KIND_SYMLINK && !entry.target)) {
 		free(entry.target);
-		difference_add(&offer->skipped, path);
+		/* A path that is too long is set aside as special too, but it may hold work. */
+		bool is_special = found->now.kind == KIND_SPECIAL && path_is_plain(path);
+		difference_add(is_special ? &offer->skipped : &offer->unreadable, path);
 		return;
 	}
 	bool is_there = fstatat(offer->tree_fd, path, &status, AT_SYMLINK_NOFOLLOW) == 0;
@@ -52,23 +53,16 @@ static void add_entry(struct offer *offer, const char *path, const struct invent
 	*ARRAY_PUSH(offer->snapshot.entries, offer->snapshot.count) = entry;
 }
 
-/* A new repository has only packs and no reflog; `add`, `commit` and `stash` end that. */
-static bool shows_use(const struct inventory_entry *entry)
+/*
+ * The repository that comes with a seed is at the top, and has only packs and no reflog; `add`,
+ * `commit` and `stash` end that.
+ */
+static bool shows_git_use(const struct inventory_entry *entry)
 {
-	const char *object = path_below(entry->path, "objects");
+	const char *object = path_below(entry->path, ".git/objects");
 	return kind_is_file(entry->now.kind) &&
-	       (path_below(entry->path, "logs") || (object && isxdigit((unsigned char)*object)));
-}
-
-static int list_git(void *context, const struct inventory_entry *entry, struct err *err)
-{
-	(void)err;
-	struct offer *offer = context;
-	AUTO_FREE char *path = path_join(".git", entry->path);
-	offer->git_used |= shows_use(entry);
-	if (entry->now.kind != KIND_IGNORED)
-		add_entry(offer, path, entry);
-	return 0;
+	       (!path_below(entry->path, ".git") || path_below(entry->path, ".git/logs") ||
+		(object && isxdigit((unsigned char)*object)));
 }
 
 static bool has_content(const struct version *version)
@@ -78,18 +72,16 @@ static bool has_content(const struct version *version)
 
 static int list_file(void *context, const struct inventory_entry *entry, struct err *err)
 {
+	(void)err;
 	struct offer *offer = context;
-	if (text_equal(entry->path, ".git") &&
-	    inventory_replica(offer->inventory, INVENTORY_GIT)->root_fd >= 0) {
-		add_entry(offer, entry->path, &(struct inventory_entry){ .now.kind = KIND_FOLDER });
-		return inventory_visit(offer->inventory, INVENTORY_GIT, list_git, offer, err);
-	}
-	if (kind_syncs(entry->now.kind) && !version_equal(&entry->now, &entry->seed) &&
-	    (has_content(&entry->now) || has_content(&entry->seed)))
-		difference_add(&offer->changed, entry->path);
-	if (entry->now.kind == KIND_IGNORED)
+	if (snapshot_path_is_git(entry->path))
+		offer->git_used |= shows_git_use(entry);
+	else if (entry->now.kind == KIND_IGNORED)
 		difference_add(&offer->ignored, entry->path);
-	else if (entry->now.kind != KIND_ABSENT)
+	else if (kind_syncs(entry->now.kind) && !version_equal(&entry->now, &entry->seed) &&
+		 (has_content(&entry->now) || has_content(&entry->seed)))
+		difference_add(&offer->changed, entry->path);
+	if (entry->now.kind != KIND_IGNORED && entry->now.kind != KIND_ABSENT)
 		add_entry(offer, entry->path, entry);
 	return 0;
 }
@@ -97,14 +89,12 @@ static int list_file(void *context, const struct inventory_entry *entry, struct 
 static int list(struct offer *offer, const struct place *place, struct err *err)
 {
 	AUTO_INVENTORY struct inventory *inventory = inventory_take(place, err);
-	if (!inventory || inventory_refresh_git(inventory, err) < 0)
+	if (!inventory)
 		return -1;
-	offer->inventory = inventory;
-	offer->tree_fd =
-		fcntl(inventory_replica(inventory, INVENTORY_FILES)->root_fd, F_DUPFD_CLOEXEC, 0);
+	offer->tree_fd = fcntl(inventory_tree_fd(inventory), F_DUPFD_CLOEXEC, 0);
 	if (offer->tree_fd < 0)
 		return err_sys(err, "cannot open the sandbox's workspace");
-	return inventory_visit(inventory, INVENTORY_FILES, list_file, offer, err);
+	return inventory_visit(inventory, list_file, offer, err);
 }
 
 static int send_summary(struct offer *offer, struct stream *stream, struct err *err)
@@ -123,6 +113,7 @@ static int send_summary(struct offer *offer, struct stream *stream, struct err *
 	difference_put(&summary, &offer->changed);
 	difference_put(&summary, &offer->ignored);
 	difference_put(&summary, &offer->skipped);
+	difference_put(&summary, &offer->unreadable);
 	wire_put_u8(&summary, offer->git_used);
 	wire_put_bytes(&summary, buf_span(&digests));
 	return stream_send(stream, MSG_DONE, buf_span(&summary), err);

@@ -14,6 +14,7 @@
 #include "sync/seed.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 
 struct creation {
 	struct stream *stream;
@@ -145,11 +146,13 @@ static int receive_starter(struct creation *creation, int stage_fd, int root_fd,
 	AUTO_FD int tree_fd = confine_open(root_fd, ROOT_WORKSPACE, O_RDONLY | O_DIRECTORY, 0);
 	if (tree_fd < 0)
 		return err_sys(err, "cannot open the new workspace");
-	/* The seed's manifest and pack go away with the stage. */
+	/* Their pack goes away with the stage. */
 	AUTO_FD int scratch_fd = make_folder(stage_fd, "starter", err);
 	if (scratch_fd < 0 || stream_send(creation->stream, MSG_READY, NO_PAYLOAD, err) < 0 ||
 	    seed_receive(creation->stream, tree_fd, scratch_fd, err) < 0)
 		return -1;
+	if (renameat(scratch_fd, SEED_MANIFEST, root_fd, ROOT_STATE "/" STARTER_MANIFEST) < 0)
+		return err_sys(err, "cannot keep the list of the first files");
 	return syncfs(tree_fd) < 0 ? err_sys(err, "cannot flush the first files to disk") : 0;
 }
 

@@ -106,7 +106,7 @@ static int clone_name(struct cloning *cloning, int to_fd, int from_fd, const cha
 /* The copy has the same seed and the same base for a pull, and its setup is done. */
 static int clone_state(struct cloning *cloning, int root_fd, int source_fd, const char *owner)
 {
-	static const char *const constant[] = { SEED_MANIFEST, SEED_PACK };
+	static const char *const constant[] = { SEED_MANIFEST, SEED_PACK, STARTER_MANIFEST };
 	static const char *const changing[] = { INDEX_FILE, ROOT_SETUP_MARK };
 	AUTO_FD int from_fd = confine_open(source_fd, ROOT_STATE, O_PATH | O_DIRECTORY, 0);
 	AUTO_FD int to_fd = from_fd < 0 ? -1 : make_like(root_fd, ROOT_STATE, true);

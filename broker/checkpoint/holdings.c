@@ -1,0 +1,61 @@
+#include "broker/checkpoint/holdings.h"
+
+#include <search.h>
+
+static int by_bytes(const void *a, const void *b)
+{
+	return memcmp(a, b, DIGEST_BYTES);
+}
+
+/* Returns whether it is new to the set. */
+static bool add(void **set, const struct digest *digest)
+{
+	if (tfind(digest, set, by_bytes))
+		return false;
+	if (!tsearch(xmemdup(digest, sizeof(*digest)), set, by_bytes))
+		abort();
+	return true;
+}
+
+void holdings_clear(struct holdings *holdings)
+{
+	tdestroy(holdings->pages, free);
+	tdestroy(holdings->files, free);
+	*holdings = (struct holdings){ 0 };
+}
+
+void holdings_add_file(struct holdings *holdings, const struct digest *digest)
+{
+	add(&holdings->files, digest);
+}
+
+int holdings_add_pages(struct holdings *holdings, const struct store *store, struct span pages,
+		       struct err *err)
+{
+	int status = 0;
+	AUTO_BUF struct buf page = { 0 };
+	for (struct wire wire = wire_over(pages); wire.left >= DIGEST_BYTES;) {
+		struct digest digest;
+		wire_raw(&wire, digest.bytes, DIGEST_BYTES);
+		if (!add(&holdings->pages, &digest))
+			continue;
+		if (store_read(&page, store, &digest, err) < 0) {
+			status = -1;
+			continue;
+		}
+		for (struct wire entries = wire_over(buf_span(&page));
+		     entries.left && !entries.bad;) {
+			struct version version = snapshot_next_version(&entries);
+			/* Only a file's digest has been checked against content. */
+			if (kind_is_file(version.kind))
+				holdings_add_file(holdings, &version.digest);
+		}
+	}
+	return status;
+}
+
+bool holdings_have(const struct holdings *holdings, const struct digest *digest)
+{
+	return tfind(digest, &holdings->files, by_bytes) ||
+	       tfind(digest, &holdings->pages, by_bytes);
+}
