@@ -55,11 +55,11 @@ enum message_type {
 	 * Requests to the steward, each a stream's first message.
 	 *
 	 * > OP_CREATE: str base ("~/" allowed), str name, str owner, str seed folder
-	 *   (ROOT_WORKSPACE, ROOT_AGENT or "" for no seed), u8 starter, u8 repository.
+	 *   (ROOT_WORKSPACE, ROOT_AGENT or "" for no seed), u8 starter.
 	 * < MSG_DONE: str root, u8 existed. Or, if a seed is needed, first:
-	 * < MSG_READY, > the seed (sync/seed.h). With `starter`, the same follows for a seed of
-	 *   ROOT_WORKSPACE's first files, of which no record is kept. With `repository`, a seed
-	 *   of the seed folder's .git comes straight after the first, with no MSG_READY.
+	 * < MSG_READY, > the seed (sync/seed.h), > MSG_DONE or else MSG_READY and a seed of the
+	 *   seed folder's .git. With `starter`, < MSG_READY and > a seed of ROOT_WORKSPACE's first
+	 *   files follow, of which no record is kept.
 	 */
 	OP_CREATE = MSG_FIRST_FREE,
 	/* > str root, str owner. < MSG_DONE: u8 existed. Ends the root's cell first. */

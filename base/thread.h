@@ -1,4 +1,4 @@
-/* Detached threads, scoped locks and waits with a deadline. */
+/* Threads, scoped locks and waits with a deadline. */
 #pragma once
 
 #include "base/err.h"
@@ -7,7 +7,19 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Detached. */
 int thread_start(void *(*run)(void *), void *argument, struct err *err);
+
+/* Work done beside the caller's. Starts zeroed. */
+struct task {
+	pthread_t thread;
+	bool is_running;
+};
+
+/* If no thread can be had, the work is done before this returns. */
+void task_start(struct task *task, void *(*run)(void *), void *argument);
+/* Waits for the work, if any was started. */
+void task_finish(struct task *task);
 
 /* Conditions must be made with this for cond_wait_until() to keep monotonic time. */
 void cond_init(pthread_cond_t *cond);

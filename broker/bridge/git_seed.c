@@ -10,9 +10,11 @@
 
 void git_seed_clear(struct git_seed *seed)
 {
+	task_finish(&seed->building);
 	user_repo_close(&seed->local);
 	workbench_drop(&seed->folder);
 	seed->is_clone = false;
+	seed->built = 0;
 }
 
 int git_seed_build(struct private_repo *plan, const struct call *call,
@@ -31,38 +33,50 @@ int git_seed_build(struct private_repo *plan, const struct call *call,
 	return status;
 }
 
-static int build(struct git_seed *seed, struct call *call, const struct workspace *workspace,
-		 struct err *err)
+static void *build(void *argument)
 {
+	struct git_seed *seed = argument;
+	const struct call *call = seed->call;
+	struct err *err = &seed->failure;
 	struct private_repo plan = {
 		.local = &seed->local,
 		.full_history = seed->is_clone || call->settings->git_history == HISTORY_FULL,
 		.checks_out = seed->is_clone,
 	};
+	seed->built = user_repo_open(&seed->local, seed->workspace->path, err);
+	if (seed->built <= 0)
+		return NULL;
 	seed->folder = workbench_open(call->broker, err);
-	return seed->folder ? git_seed_build(&plan, call, workspace, seed->folder, err) : -1;
+	if (!seed->folder || git_seed_build(&plan, call, seed->workspace, seed->folder, err) < 0)
+		seed->built = -1;
+	return NULL;
 }
 
-void git_seed_prepare(struct git_seed *seed, struct call *call, const struct record *record,
-		      const struct workspace *workspace)
+void git_seed_start(struct git_seed *seed, struct call *call, const struct record *record,
+		    const struct workspace *workspace)
 {
 	const struct settings *settings = call->settings;
-	bool clones = settings->git_clone && !record_is_mirrored(record);
-	if (settings->git_clone && !clones)
+	seed->call = call;
+	seed->workspace = workspace;
+	seed->is_clone = settings->git_clone && !record_is_mirrored(record);
+	if (settings->git_clone && !seed->is_clone)
 		call_notice(call, "git.clone has no effect on a mirror");
-	if (settings->git_history == HISTORY_NONE && !clones)
-		return;
-	struct err err;
-	seed->is_clone = clones;
-	int found = user_repo_open(&seed->local, workspace->path, &err);
-	if (found > 0 && build(seed, call, workspace, &err) == 0)
-		return;
-	git_seed_clear(seed);
-	if (found != 0)
-		call_notice(call, "the sandbox has no git history: %s", err.msg);
-	if (clones)
+	if (settings->git_history != HISTORY_NONE || seed->is_clone)
+		task_start(&seed->building, build, seed);
+}
+
+bool git_seed_finish(struct git_seed *seed, struct call *call)
+{
+	task_finish(&seed->building);
+	if (seed->built > 0)
+		return true;
+	if (seed->built < 0)
+		call_notice(call, "the sandbox has no git history: %s", seed->failure.msg);
+	if (seed->is_clone)
 		call_notice(call, "git.clone has no repository to use, so the seed is the "
 				  "workspace as it is");
+	git_seed_clear(seed);
+	return false;
 }
 
 static int send_folder(struct call *call, const char *path, struct err *err)

@@ -1,6 +1,7 @@
 /* The private repository that goes with a seed. */
 #pragma once
 
+#include "base/thread.h"
 #include "broker/mirror/workspace.h"
 #include "broker/registry.h"
 #include "sync/git/private_repo.h"
@@ -11,11 +12,19 @@ struct git_seed {
 	char *folder; /* holds the .git; NULL if the sandbox gets none */
 	/* The folder also holds the committed files, which are the seed. */
 	bool is_clone;
+
+	struct task building;
+	const struct call *call;
+	const struct workspace *workspace;
+	int built; /* 1, 0 without a repository, or -1 */
+	struct err failure;
 };
 
-/* Whatever goes wrong is a notice, and leaves no folder. */
-void git_seed_prepare(struct git_seed *seed, struct call *call, const struct record *record,
-		      const struct workspace *workspace);
+/* Starts to build it, so that the files can travel meanwhile. */
+void git_seed_start(struct git_seed *seed, struct call *call, const struct record *record,
+		    const struct workspace *workspace);
+/* Waits, and returns whether there is a repository. Whatever went wrong is a notice. */
+bool git_seed_finish(struct git_seed *seed, struct call *call);
 /* private_repo_build(), under the rules of the call's workspace. */
 int git_seed_build(struct private_repo *plan, const struct call *call,
 		   const struct workspace *workspace, const char *folder, struct err *err);

@@ -3,9 +3,6 @@
 
 #include "sync/git/selection.h"
 
-/* The most that is unpacked in memory, as each object is that cannot just be copied. */
-#define PACKING_MAX_OBJECT_BYTES (1024 * MIB)
-
 /* Neither writes anything if no object is wanted. */
 
 /* With deltas, and flushed to disk: for history, and for a repository that lasts. */

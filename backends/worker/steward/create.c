@@ -20,7 +20,7 @@ struct creation {
 	struct stream *stream;
 	/* Copies: the request is gone once the seed arrives. */
 	char *name, *owner, *seed_folder;
-	bool has_starter, has_repository;
+	bool has_starter;
 	struct safe_dir base;
 	char *path;
 };
@@ -119,6 +119,11 @@ static int make_folder(int parent_fd, const char *name, struct err *err)
 
 static int receive_repository(struct stream *stream, int stage_fd, int tree_fd, struct err *err)
 {
+	struct message next;
+	if (stream_receive(&next, stream, err) < 0)
+		return -1;
+	if (next.type != MSG_READY)
+		return next.type == MSG_DONE ? 0 : stream_unexpected(&next, err);
 	AUTO_FD int git_fd = make_folder(tree_fd, ".git", err);
 	AUTO_FD int scratch_fd = git_fd < 0 ? -1 : make_folder(stage_fd, "repository", err);
 	if (scratch_fd < 0 || seed_receive(stream, git_fd, scratch_fd, err) < 0)
@@ -134,8 +139,7 @@ static int receive_seed(struct creation *creation, int stage_fd, int root_fd, in
 	AUTO_FD int tree_fd = make_folder(root_fd, creation->seed_folder, err);
 	if (tree_fd < 0 || stream_send(creation->stream, MSG_READY, NO_PAYLOAD, err) < 0 ||
 	    seed_receive(creation->stream, tree_fd, state_fd, err) < 0 ||
-	    (creation->has_repository &&
-	     receive_repository(creation->stream, stage_fd, tree_fd, err) < 0))
+	    receive_repository(creation->stream, stage_fd, tree_fd, err) < 0)
 		return -1;
 	/* One flush for all: an fsync for each file takes over ten times as long. */
 	return syncfs(tree_fd) < 0 ? err_sys(err, "cannot flush the seed to disk") : 0;
@@ -226,7 +230,6 @@ int create_root(struct stream *stream, struct wire *request, struct err *err)
 	creation.owner = xstrdup(wire_str(request));
 	creation.seed_folder = xstrdup(wire_str(request));
 	creation.has_starter = wire_u8(request);
-	creation.has_repository = wire_u8(request);
 	request->bad |= !is_well_formed(&creation);
 	if (wire_finish(request, "request for a root", err) < 0 ||
 	    create_open_base(&creation.base, stream, base, err) < 0)
