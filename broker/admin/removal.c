@@ -72,6 +72,24 @@ static char *restore_command(const struct record *record, const char *checkpoint
 	return buf_take(&command);
 }
 
+static void name_checkpoint(json_t *entry, const char *key, const char *id,
+			    const struct record *record)
+{
+	AUTO_FREE char *command = restore_command(record, id);
+	json_object_set_new(entry, key, json_string(id));
+	json_object_set_new(entry, "restoreCommand", json_text_or_null(command));
+}
+
+/* For a sandbox that goes without a new checkpoint. */
+static void offer_earlier(json_t *entry, struct call *call, const struct record *record)
+{
+	struct err still_listed;
+	char id[CHECKPOINT_ID_SIZE];
+	if (!json_object_get(entry, "checkpoint") && !record_works_in_place(record) &&
+	    checkpoint_renew(id, call, record, &still_listed) > 0)
+		name_checkpoint(entry, "earlierCheckpoint", id, record);
+}
+
 static int check_readable(const struct difference *unreadable, struct err *err)
 {
 	if (unreadable->count == 0)
@@ -79,7 +97,8 @@ static int check_readable(const struct difference *unreadable, struct err *err)
 	err_set(err, ERR_DENIED, "%.200s%s cannot be read",
 		unreadable->names.count > 0 ? unreadable->names.items[0] : "a file",
 		unreadable->count > 1 ? " and more" : "");
-	return err_hint(err, "In the sandbox, run `chmod -R u+rX .`, or remove or ignore it.");
+	return err_hint(err, "In the sandbox, run `chmod -R u+rX .`, shorten a path of over 4095 "
+			     "bytes, or remove or ignore it.");
 }
 
 static int save_checkpoint(json_t *entry, bool discard, struct call *call,
@@ -96,9 +115,7 @@ static int save_checkpoint(json_t *entry, bool discard, struct call *call,
 	AUTO_FREE char *message = xasprintf("before %s", call->method);
 	if (checkpoint_save(id, call, record, message, err) < 0)
 		return -1;
-	AUTO_FREE char *command = restore_command(record, id);
-	json_object_set_new(entry, "checkpoint", json_string(id));
-	json_object_set_new(entry, "restoreCommand", json_text_or_null(command));
+	name_checkpoint(entry, "checkpoint", id, record);
 	return check_readable(&unsaved.unreadable, err);
 }
 
@@ -130,7 +147,12 @@ static int leave_note(const json_t *entry, const char *reason, struct call *call
 	const char *command = json_string_value(json_object_get(entry, "restoreCommand"));
 	AUTO_BUF struct buf note = { 0 };
 	buf_printf(&note, "this sandbox was pruned because %s, and has started afresh; ", reason);
-	if (command)
+	if (json_object_get(entry, "earlierCheckpoint"))
+		buf_printf(
+			&note,
+			"its latest work could not be saved; `%s` brings back its last checkpoint",
+			command);
+	else if (command)
 		buf_printf(
 			&note,
 			"its work, less ignored files, was saved as checkpoint %s, which is kept "
@@ -166,6 +188,7 @@ static enum fate give_up(json_t *entry, bool forget, struct call *call, const st
 		return FATE_FAILED;
 	}
 	json_object_set_new(entry, "forgotten", json_text_or_null(err->msg));
+	offer_earlier(entry, call, record);
 	return steward_forget(call, record, err) < 0 ? FATE_FAILED : FATE_GONE;
 }
 
@@ -208,6 +231,7 @@ static enum fate retire(json_t *entry, const struct removal *removal, struct cal
 		return leave_stopped(removal->reason, err, call, record);
 	if (steward_erase(call, record, err) < 0)
 		return FATE_FAILED;
+	offer_earlier(entry, call, record);
 	if (!removal->reason)
 		free(registry_take_note(call->broker->registry, record->name));
 	else if (leave_note(entry, removal->reason, call, record, err) < 0)

@@ -104,6 +104,26 @@ int checkpoint_save(char id[CHECKPOINT_ID_SIZE], struct call *call, const struct
 	return 0;
 }
 
+int checkpoint_renew(char id[CHECKPOINT_ID_SIZE], struct call *call, const struct record *record,
+		     struct err *err)
+{
+	AUTO_CAPTURE struct capture capture = { call, record, .store = STORE_CLOSED };
+	if (capture_begin(&capture, err) < 0)
+		return -1;
+	const struct checkpoint *newest = catalog_newest_of(&capture.catalog, record);
+	if (!newest)
+		return 0;
+	AUTO_CHECKPOINT struct checkpoint renewed = { 0 };
+	AUTO_FREE char *message =
+		xasprintf("same as %s, the last before %s", newest->id, call->method);
+	if (store_read_snapshot(&capture.snapshot, &capture.store, buf_span(&newest->pages), err) <
+		    0 ||
+	    capture_keep(&renewed, &capture, message, err) < 0)
+		return -1;
+	memcpy(id, renewed.id, CHECKPOINT_ID_SIZE);
+	return 1;
+}
+
 static json_t *describe(const struct checkpoint *checkpoint)
 {
 	return json_pack(

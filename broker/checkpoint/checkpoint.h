@@ -33,6 +33,12 @@ int checkpoint_survey(struct unsaved *unsaved, struct call *call, const struct r
 /* Durable when it returns. `message` may be NULL. */
 int checkpoint_save(char id[CHECKPOINT_ID_SIZE], struct call *call, const struct record *record,
 		    const char *message, struct err *err);
+/*
+ * For a sandbox that can no longer be saved: repeats its newest checkpoint, so that this is kept
+ * for the full time from now. Asks no host. Returns 1, or 0 if it has none.
+ */
+int checkpoint_renew(char id[CHECKPOINT_ID_SIZE], struct call *call, const struct record *record,
+		     struct err *err);
 
 /* The methods `checkpoint`, `restore` and `fork`. */
 int checkpoint_method(struct call *call, struct err *err);

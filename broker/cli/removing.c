@@ -34,6 +34,7 @@ static void add_details(struct buf *out, const json_t *sandbox)
 			  json_object_get(unsaved, "unreadable"));
 	add_line(out, "Discarded", sandbox, "discarded");
 	add_line(out, "Saved as checkpoint", sandbox, "checkpoint");
+	add_line(out, "Nothing new was saved; its last checkpoint", sandbox, "earlierCheckpoint");
 	add_line(out, "To get it back", sandbox, "restoreCommand");
 }
 

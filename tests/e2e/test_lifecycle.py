@@ -191,6 +191,24 @@ def test_an_unreachable_host_keeps_the_record_until_forgotten(make_broker, make_
     assert (root / "workspace/work").exists()
 
 
+@pytest.mark.parametrize("loss", ["root", "host"])
+def test_a_sandbox_that_is_lost_leaves_its_last_checkpoint(make_broker, make_relay, sshd, loss):
+    relay = make_relay(sshd)
+    broker = make_broker(relay=relay)
+    broker.sh("echo work >f")
+    root = broker.remote_root()
+    broker.run("stop")
+    broker.run("shutdown")
+    shutil.rmtree(root)
+    if loss == "host":
+        relay.close()
+    report = broker.run(*RECREATE, "--forget").out
+    assert "its last checkpoint" in report
+    broker.use_ssh(sshd)
+    broker.run(*shlex.split(report.partition("To get it back: sandbox ")[2].splitlines()[0]))
+    assert broker.sh("cat f") == "work\n"
+
+
 def test_prune_selects_by_the_limits_or_the_filter(local_broker):
     broker = local_broker
     broker.configure(scope="session")
