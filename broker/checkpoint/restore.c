@@ -7,10 +7,12 @@
 #include "broker/bridge/bridge.h"
 #include "broker/bridge/gate.h"
 #include "broker/checkpoint/capture.h"
+#include "broker/checkpoint/restore_reach.h"
 #include "broker/mirror/visit.h"
 #include "broker/params.h"
 #include "sync/gateway/rule_file.h"
 #include "sync/ignore_model.h"
+#include "sync/path_set.h"
 #include "sync/transfer.h"
 
 /* Either is NULL where there is nothing. */
@@ -24,6 +26,9 @@ struct restore {
 	struct snapshot snapshot; /* the target's */
 	struct ignore *ignore;	  /* by the target's rule files */
 	bool forced;
+	bool has_reach; /* from an earlier try, which may have changed the rules */
+	struct strv reach;
+	size_t spared;	    /* paths beyond it that the target lacks */
 	struct step *steps; /* in tree order */
 	size_t step_count;
 };
@@ -34,6 +39,7 @@ static void restore_clear(struct restore *restore)
 	checkpoint_clear(&restore->target);
 	snapshot_clear(&restore->snapshot);
 	ignore_free(restore->ignore);
+	strv_clear(&restore->reach);
 	free(restore->steps);
 }
 
@@ -83,8 +89,15 @@ static void add_step(void *context, const struct snapshot_entry *from,
 	if (from && from->version.kind == KIND_ABSENT)
 		from = NULL;
 	/* That the checkpoint lacks what it ignored does not mean that it was not there. */
-	if (to || (from && !snapshot_ignores(restore->ignore, from->path,
-					     from->version.kind == KIND_FOLDER)))
+	if (from && !to &&
+	    snapshot_ignores(restore->ignore, from->path, from->version.kind == KIND_FOLDER))
+		return;
+	if (from && restore->has_reach && !snapshot_path_is_git(from->path) &&
+	    !path_set_has(&restore->reach, from->path)) {
+		restore->spared += !to;
+		from = NULL;
+	}
+	if (from || to)
 		*ARRAY_PUSH(restore->steps, restore->step_count) = (struct step){ from, to };
 }
 
@@ -184,6 +197,42 @@ static json_int_t count_files(const struct restore *restore)
 	return count;
 }
 
+static bool changes_rules(const struct restore *restore)
+{
+	for (size_t i = 0; i < restore->step_count; i++) {
+		const struct step *step = &restore->steps[i];
+		if (ignore_is_rule_file(path_leaf((step->to ? step->to : step->from)->path)))
+			return true;
+	}
+	return false;
+}
+
+static int note_start(const struct restore *restore, struct err *err)
+{
+	const struct capture *capture = &restore->capture;
+	const char *id = restore->target.id;
+	if (!restore->has_reach && (changes_rules(restore) ? restore_reach_write(capture, id, err) :
+							     restore_reach_drop(capture, err)) < 0)
+		return -1;
+	return catalog_set_restoring(&capture->store, capture->record->name, id, err);
+}
+
+static int plan_steps(struct restore *restore, struct err *err)
+{
+	struct capture *capture = &restore->capture;
+	int found = restore_reach_read(&restore->reach, capture, restore->target.id, err);
+	if (found < 0)
+		return -1;
+	restore->has_reach = found;
+	snapshot_compare(&capture->snapshot, &restore->snapshot, add_step, restore);
+	if (restore->spared > 0)
+		call_notice(capture->call,
+			    "paths that were ignored or absent when this restore was first tried "
+			    "stay: %zu; `sandbox restore %s` removes them",
+			    restore->spared, restore->target.id);
+	return 0;
+}
+
 static int restore_files(struct restore *restore, struct err *err)
 {
 	struct capture *capture = &restore->capture;
@@ -191,23 +240,20 @@ static int restore_files(struct restore *restore, struct err *err)
 	const char *sandbox = capture->record->name;
 	AUTO_GATE struct gate *gate = gate_enter(call, sandbox, err);
 	int can_keep = gate ? take_present(restore, err) : -1;
-	if (can_keep < 0)
+	if (can_keep < 0 || plan_steps(restore, err) < 0)
 		return -1;
-	snapshot_compare(&capture->snapshot, &restore->snapshot, add_step, restore);
 	call_set(call, "id", json_string(restore->target.id));
 	call_set(call, "saved", json_null());
 	call_set(call, "changed", json_integer(count_files(restore)));
 
 	struct difference left = { 0 };
 	/* The note comes first, or a second try would choose what the first one saved. */
-	bool failed =
-		restore->step_count > 0 &&
-		(check_content(restore, err) < 0 ||
-		 catalog_set_restoring(&capture->store, sandbox, restore->target.id, err) < 0 ||
-		 (can_keep && keep_present(restore, err) < 0) ||
-		 catalog_set_inherited(&capture->store, capture->record, &restore->target, err) <
-			 0 ||
-		 carry_out(&left, restore, err) < 0);
+	bool failed = restore->step_count > 0 &&
+		      (check_content(restore, err) < 0 || note_start(restore, err) < 0 ||
+		       (can_keep && keep_present(restore, err) < 0) ||
+		       catalog_set_inherited(&capture->store, capture->record, &restore->target,
+					     err) < 0 ||
+		       carry_out(&left, restore, err) < 0);
 	call_set_stream(call, NULL);
 	call_set(call, "leftAlone", checkpoint_describe_paths(&left));
 	strv_clear(&left.names);
@@ -236,5 +282,7 @@ int checkpoint_restore_method(struct call *call, struct err *err)
 		return -1;
 	if (passage->visit && visit_sync(passage->visit, true, err) < 0)
 		outcome_fail(&passage->visit->outcome, err);
-	return catalog_set_restoring(&restore.capture.store, wanted.name, NULL, err);
+	if (catalog_set_restoring(&restore.capture.store, wanted.name, NULL, err) < 0)
+		return -1;
+	return restore_reach_drop(&restore.capture, err);
 }
