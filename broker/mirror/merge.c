@@ -10,10 +10,13 @@
 
 #include <fcntl.h>
 #include <git2.h>
+#include <stdio.h>
 
 #define MERGE_MAX_BYTES (4 * MIB)
 /* In the mirror's folder. A copy is used only if it has the base's digest, so none is flushed. */
 #define BASES_FOLDER "bases"
+/* A pulled version waits under this name, as a pull that is cut off needs the old base again. */
+#define NEXT_SUFFIX ".next"
 #define MERGED_NAME "merged"
 
 static bool is_mergeable(struct span content)
@@ -40,23 +43,39 @@ static bool read_version(struct buf *out, int dir_fd, const char *path,
 	return digest_equal(&digest, &version->digest);
 }
 
-static char *base_name(const char *path)
+static char *base_name(const char *path, const char *suffix)
 {
 	char hex[DIGEST_HEX_SIZE];
 	struct digest digest = digest_of(span_of(path));
 	hex_encode(hex, digest.bytes, DIGEST_BYTES);
-	return xasprintf(BASES_FOLDER "/%s", hex);
+	return xasprintf(BASES_FOLDER "/%s%s", hex, suffix);
+}
+
+/* Once the sandbox goes on from the version that waits, the one before it is done with. */
+static bool advance_base(struct buf *out, const struct mirror *mirror,
+			 const struct arrival *arrival)
+{
+	AUTO_FREE char *name = base_name(arrival->path, "");
+	AUTO_FREE char *next = base_name(arrival->path, NEXT_SUFFIX);
+	if (!read_version(out, mirror->dir_fd, next, &arrival->base))
+		return false;
+	renameat(mirror->dir_fd, next, mirror->dir_fd, name);
+	return true;
 }
 
 static bool read_base(struct buf *out, const struct mirror *mirror, const struct arrival *arrival)
 {
-	AUTO_FREE char *name = base_name(arrival->path);
+	if (advance_base(out, mirror, arrival))
+		return true;
+	buf_truncate(out, 0);
+	AUTO_FREE char *name = base_name(arrival->path, "");
 	return read_version(out, mirror->dir_fd, name, &arrival->base);
 }
 
-static void store_base(const struct mirror *mirror, const char *path, struct span content)
+static void store_base(const struct mirror *mirror, const char *path, const char *suffix,
+		       struct span content)
 {
-	AUTO_FREE char *name = base_name(path);
+	AUTO_FREE char *name = base_name(path, suffix);
 	mkdirat(mirror->dir_fd, BASES_FOLDER, 0700);
 	AUTO_FD int fd = confine_open(mirror->dir_fd, name, O_WRONLY | O_CREAT | O_TRUNC, 0600);
 	if (fd >= 0 && fd_write_all(fd, content.data, content.len) < 0)
@@ -67,7 +86,16 @@ void merge_keep_base(const struct mirror *mirror, const char *path, int dir_fd, 
 {
 	AUTO_BUF struct buf content = { 0 };
 	if (read_text(&content, dir_fd, name))
-		store_base(mirror, path, buf_span(&content));
+		store_base(mirror, path, "", buf_span(&content));
+}
+
+void merge_keep_next_base(const struct mirror *mirror, const struct delivery *delivery,
+			  const struct arrival *arrival)
+{
+	AUTO_BUF struct buf base = { 0 }, content = { 0 };
+	advance_base(&base, mirror, arrival);
+	if (read_text(&content, delivery->staging_fd, arrival->staged))
+		store_base(mirror, arrival->path, NEXT_SUFFIX, buf_span(&content));
 }
 
 bool merge_lacks_base(struct mirror *mirror, const struct arrival *arrival)
@@ -115,7 +143,7 @@ void merge_fetch_bases(struct strv *paths, struct visit *visit, const struct del
 		    seed_diff_receive_content(&content, NULL, stream, &ignored) < 0)
 			return;
 		if (is_mergeable(buf_span(&content)))
-			store_base(visit->mirror, path, buf_span(&content));
+			store_base(visit->mirror, path, "", buf_span(&content));
 	}
 }
 

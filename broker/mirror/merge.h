@@ -9,6 +9,9 @@
 
 /* Keeps a copy of `name` in dir_fd as the base of `path`, if it could ever be merged. */
 void merge_keep_base(const struct mirror *mirror, const char *path, int dir_fd, const char *name);
+/* The same for a version that is being pulled. The base that it came from stays usable too. */
+void merge_keep_next_base(const struct mirror *mirror, const struct delivery *delivery,
+			  const struct arrival *arrival);
 /* Whether both sides changed the file, and the gateway has no copy of what they started from. */
 bool merge_lacks_base(struct mirror *mirror, const struct arrival *arrival);
 /* Asks the seed for the bases that the batch lacks, and replaces `paths` with the set of those. */

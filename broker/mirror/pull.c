@@ -1,8 +1,11 @@
 #include "broker/mirror/pull.h"
 
 #include "base/confine.h"
+#include "base/dir.h"
 #include "base/fd.h"
+#include "base/file.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "broker/mirror/judge.h"
 #include "broker/mirror/merge.h"
 #include "sync/gateway/conflicts.h"
@@ -16,8 +19,26 @@ struct pull {
 	struct mirror *mirror;
 	struct delivery delivery;
 	struct strv bases_asked;
+	char *searched_folder;
+	struct strv leftovers; /* the temporary names in it */
 	bool again;
 };
+
+/*
+ * A file and a folder change places in two steps, and a pull can be cut off between them. Both
+ * sides have then removed the old one, so the new one is judged as a creation.
+ */
+static struct judgement judge(struct mirror *mirror, const struct arrival *arrival)
+{
+	struct judgement judgement = judge_arrival(mirror, arrival);
+	if (judgement.verdict != VERDICT_CONFLICT || judgement.seen.version.kind != KIND_ABSENT ||
+	    arrival->now.kind == KIND_ABSENT ||
+	    (arrival->base.kind == KIND_FOLDER) == (arrival->now.kind == KIND_FOLDER))
+		return judgement;
+	struct arrival creation = *arrival;
+	creation.base = (struct version){ 0 };
+	return judge_arrival(mirror, &creation);
+}
 
 static void fail(struct pull *pull, const struct arrival *arrival, struct err *err)
 {
@@ -144,11 +165,46 @@ static bool merge(struct pull *pull, const struct arrival *arrival, const struct
 	return true;
 }
 
+static void find_leftovers(struct pull *pull, int folder_fd, const char *folder)
+{
+	if (text_equal(pull->searched_folder, folder))
+		return;
+	AUTO_STRV struct strv names = { 0 };
+	free(pull->searched_folder);
+	pull->searched_folder = xstrdup(folder);
+	strv_clear(&pull->leftovers);
+	if (dir_list(&names, folder_fd) < 0)
+		return;
+	for (size_t i = 0; i < names.count; i++)
+		if (text_starts_with(names.items[i], FILE_TEMP_PREFIX))
+			strv_add(&pull->leftovers, names.items[i]);
+}
+
+/* A removal that was cut off leaves the file, which the history has, under a temporary name. */
+static void finish_removal(struct pull *pull, const struct arrival *arrival)
+{
+	if (arrival->base.kind == KIND_ABSENT || arrival->base.kind == KIND_FOLDER)
+		return;
+	AUTO_FREE char *folder = path_parent(arrival->path);
+	AUTO_FD int folder_fd = confine_open_parent(pull->mirror->workspace.root_fd, arrival->path);
+	if (folder_fd < 0)
+		return;
+	find_leftovers(pull, folder_fd, folder);
+	for (size_t i = 0; i < pull->leftovers.count; i++) {
+		AUTO_FREE char *path = path_join(folder, pull->leftovers.items[i]);
+		struct sighting seen = sighting_take(&pull->mirror->replica, path);
+		if (version_equal(&seen.version, &arrival->base))
+			unlinkat(folder_fd, pull->leftovers.items[i], 0);
+	}
+}
+
 static void decide(struct pull *pull, const struct arrival *arrival)
 {
 	struct replica *replica = &pull->mirror->replica;
-	struct judgement judgement = judge_arrival(pull->mirror, arrival);
+	struct judgement judgement = judge(pull->mirror, arrival);
 	struct item *item = replica_reach(replica, arrival->path);
+	if (!pull->visit->options.one_way && judgement.seen.version.kind == KIND_ABSENT)
+		finish_removal(pull, arrival);
 	replica_set_base(replica, item, &arrival->base);
 	/* The cell repeats the base when a push did not hold, perhaps for a shortcut. */
 	if (version_equal(&arrival->now, &arrival->base))
@@ -166,8 +222,7 @@ static void decide(struct pull *pull, const struct arrival *arrival)
 	if (pull->visit->merged && arrival->state == ARRIVAL_READY &&
 	    kind_is_file(arrival->now.kind) && judgement.verdict != VERDICT_DECLINE &&
 	    judgement.verdict != VERDICT_LATER)
-		merge_keep_base(pull->mirror, arrival->path, pull->delivery.staging_fd,
-				arrival->staged);
+		merge_keep_next_base(pull->mirror, &pull->delivery, arrival);
 	if (merged)
 		return;
 
@@ -293,6 +348,8 @@ enum pull_result pull_changes(struct visit *visit, struct stream *stream, struct
 	} while (found > 0);
 	delivery_clear(&pull.delivery);
 	strv_clear(&pull.bases_asked);
+	strv_clear(&pull.leftovers);
+	free(pull.searched_folder);
 	return found < 0 ? PULL_FAILED : pull.again ? PULL_AGAIN : PULL_DONE;
 }
 
@@ -373,7 +430,7 @@ int pull_plan(json_t *plan, struct visit *visit, struct stream *stream, struct e
 	int found;
 	while ((found = next_arrival(&delivery, stream, err)) > 0) {
 		const struct arrival *arrival = &delivery.arrivals[0];
-		struct judgement judgement = judge_arrival(visit->mirror, arrival);
+		struct judgement judgement = judge(visit->mirror, arrival);
 		if (judgement.verdict != VERDICT_AGREED && visit->options.one_way)
 			plan_add(plan, arrival->path, "pull", "skip", "workspaceAccess is ro");
 		else if (judgement.verdict == VERDICT_APPLY)
