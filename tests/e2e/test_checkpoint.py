@@ -167,47 +167,6 @@ def test_damaged_content_is_found_before_anything_changes(remote):
     assert "newer format" in remote.run("checkpoint", status=1).err
 
 
-def test_a_restore_that_was_killed_is_finished_by_the_next(remote):
-    remote.sh("for n in $(seq 400); do echo old $n >f$n; done")
-    before = remote.sh(PICTURE)
-    wanted = remote.json("checkpoint")["id"]
-    remote.sh("for n in $(seq 200 500); do echo new $n >f$n; done")
-    after = remote.sh(PICTURE)
-    (folder,) = (store(remote) / "sandboxes").iterdir()
-    remote.api().start("restore")
-    while len(list(folder.glob("[0-9a-f]*"))) < 2:
-        pass
-    kill_daemon(remote)
-    if not (folder / "restoring").exists():
-        pytest.skip("the restore ended before the kill")
-    assert remote.json("restore")["id"] == wanted
-    assert remote.sh(PICTURE) == before
-    remote.run("restore", listed(remote)[-2]["id"])
-    assert remote.sh(PICTURE) == after
-
-
-@pytest.mark.parametrize("arrived", [0, 1, 100, 199])
-def test_a_kill_at_any_stage_of_a_restore_loses_neither_state(remote, arrived):
-    remote.sh("for n in $(seq 200); do echo old $n >f$n; done")
-    before = remote.sh(PICTURE)
-    wanted = remote.json("checkpoint")["id"]
-    remote.sh("for n in $(seq 200); do echo new $n >f$n; done; echo mine >extra")
-    after = remote.sh(PICTURE)
-    files = list(remote.remote_workspace().glob("f*"))
-    remote.api().start("restore", id=wanted)
-    wait_for(
-        lambda: sum(file.read_text().startswith("old") for file in files) >= arrived,
-        "the restore to get that far",
-    )
-    kill_daemon(remote)
-
-    remote.run("restore", wanted)
-    assert remote.sh(PICTURE) == before
-    first_saved = listed(remote)[-2]["id"]
-    remote.run("restore", first_saved)
-    assert remote.sh(PICTURE) == after
-
-
 def test_old_checkpoints_go_but_not_the_newest_of_a_live_sandbox(remote):
     for text in ("first", "second"):
         remote.sh(f"printf {text} >a")

@@ -188,29 +188,6 @@ def test_push_sends_local_changes_and_overwrites_no_work(ssh_broker):
     assert broker.run("conflicts", "show", "kept").out == "2\n"
 
 
-@pytest.mark.parametrize("arrived", [0, 1, 150])
-def test_a_broker_killed_during_a_pull_loses_nothing(ssh_broker, arrived):
-    names = [f"f{i:03}" for i in range(300)]
-    broker = start(ssh_broker, dict.fromkeys(names, LINES))
-    for name in names:
-        edit(broker, name, "line 1\n", "here\n")
-    broker.sh("sed -i 's/^line 30$/there/' f*")
-    ours = LINES.replace("line 1\n", "here\n")
-    merged = ours.replace("line 30\n", "there\n")
-
-    def contents():
-        return [(broker.workspace / name).read_text() for name in names]
-
-    pid = broker.daemon_pid()
-    pull = broker.popen("pull")
-    wait_for(lambda: contents().count(merged) >= arrived, "the pull to get that far")
-    kill(pid)
-    pull.communicate(timeout=30)
-    assert set(contents()) <= {ours, merged}
-    broker.run("pull")
-    assert set(contents()) == {merged}
-
-
 def test_a_vanished_root_is_reported_and_deletes_nothing(ssh_broker):
     broker = start(ssh_broker, {"a": "1"})
     shutil.rmtree(broker.remote_root())

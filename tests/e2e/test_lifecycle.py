@@ -4,13 +4,12 @@ import json
 import os
 import shlex
 import shutil
-import signal
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from harness import PATIENCE, Sleeper, wait_for
+from harness import Sleeper, wait_for
 
 RECREATE = ("recreate", "--all", "--force")
 HOUR_MS = 3_600_000
@@ -97,34 +96,6 @@ def test_a_failed_save_stops_the_removal_unless_discarded(ssh_broker):
         assert (ssh_broker.remote_workspace() / "f").exists()
     assert "Discarded" in ssh_broker.run(*RECREATE, "--discard").out
     assert not os.listdir(ssh_broker.workspace_root)
-
-
-def test_a_broker_killed_during_recreate_loses_nothing(make_broker, make_relay, sshd):
-    """It is killed at points spread over all that recreate sends and receives."""
-    relay = make_relay(sshd)
-    broker = make_broker(relay=relay)
-
-    def start(work):
-        broker.sh(f"echo {work} > f")
-        return relay.bytes_up + relay.bytes_down
-
-    before = start("measure")
-    broker.run(*RECREATE)
-    total = relay.bytes_up + relay.bytes_down - before
-    outcomes = set()
-    for count in [total * step // 6 for step in range(6)] + [total - 30]:
-        start(count)
-        root = broker.workspace_root / query(broker, "SELECT name FROM sandboxes")[0][0]
-        pid = broker.daemon_pid()
-        relay.cut_after(count, lambda pid=pid: os.kill(pid, signal.SIGKILL))
-        status = broker.popen(*RECREATE).wait(PATIENCE)
-        relay.cut_after(1 << 60)
-        outcomes.add((status != 0, root.exists()))
-        broker.run(*RECREATE)
-        broker.run("restore")
-        assert broker.sh("cat f") == f"{count}\n"
-    assert (True, True) in outcomes
-    assert any(not exists for _, exists in outcomes)
 
 
 def make_unreadable(broker, *flags):

@@ -16,6 +16,8 @@ Fixtures, from tests/e2e/conftest.py. All that they start ends with the test.
     make_relay(sshd, delay_ms=0)    see Relay
     lab               lab.user, lab.root and lab.teammate are Accounts; lab.new_dir(owner)
 
+harness.kills kills a daemon before its Nth step; tests/e2e/test_kills.py shows how.
+
 What the machine cannot do (another account, a mount) raises Unavailable, which skips the test.
 
     def test_example(broker):
