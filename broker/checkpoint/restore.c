@@ -92,7 +92,8 @@ static void add_step(void *context, const struct snapshot_entry *from,
 	if (from && !to &&
 	    snapshot_ignores(restore->ignore, from->path, from->version.kind == KIND_FOLDER))
 		return;
-	if (from && restore->has_reach && !snapshot_path_is_git(from->path) &&
+	/* No rule covers the top-level .git. */
+	if (from && restore->has_reach && snapshot_git_part(from->path) != from->path &&
 	    !path_set_has(&restore->reach, from->path)) {
 		restore->spared += !to;
 		from = NULL;

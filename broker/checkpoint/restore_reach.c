@@ -42,8 +42,7 @@ int restore_reach_write(const struct capture *capture, const char *id, struct er
 	AUTO_BUF struct buf bytes = { 0 };
 	wire_put_str(&bytes, id);
 	for (size_t i = 0; i < capture->snapshot.count; i++)
-		if (!snapshot_path_is_git(capture->snapshot.entries[i].path))
-			wire_put_str(&bytes, capture->snapshot.entries[i].path);
+		wire_put_str(&bytes, capture->snapshot.entries[i].path);
 	AUTO_FD int fd =
 		confine_make_dirs(capture->store.sandboxes_fd, capture->record->name, 0700);
 	if (fd < 0)

@@ -111,8 +111,9 @@ class Restore(Scene):
         saved_files, saved_history = self.state()
         # Only rules that the restore takes away ignore these.
         self.sh(WORK + "echo '*.log' >.gitignore; echo ignored | tee only.log both.log")
+        self.sh("mkdir -p clone.log/.git; echo ignored >clone.log/.git/HEAD")
         self.work = self.state()
-        ignored = dict.fromkeys(("only.log", "both.log"), ("file", b"ignored\n"))
+        ignored = {path: what for path, what in self.work[0].items() if ".log" in path}
         self.restored = saved_files | ignored, saved_history
 
     def check(self):
