@@ -6,8 +6,6 @@
 #include "sync/git/packing.h"
 #include "sync/git/vetting.h"
 
-#include <git2/sys/repository.h>
-
 /* A walk holds every tree on its way down. */
 #define STRUCTURE_MAX_BYTES (1024 * MIB)
 #define LOG_MESSAGE "sandbox fetch"
@@ -55,19 +53,6 @@ static int screen(void *context, const git_oid *id, git_object_t type, struct er
 	return objection ? refuse(id, type, objection, err) : 0;
 }
 
-/* Left alone, the search for deltas holds ten files of up to 512 MiB at once. */
-static int bound_packing(git_repository *source, const char *folder)
-{
-	AUTO_GIT(git_config) *config = NULL;
-	AUTO_FREE char *path = path_join(folder, "config");
-	/* libgit2 also takes deltaCacheSize as the size from which a file gets no delta. */
-	if (git_config_open_ondisk(&config, path) < 0 ||
-	    git_config_set_int64(config, "pack.deltaCacheSize", 32 * MIB) < 0 ||
-	    git_config_set_int64(config, "pack.windowMemory", 128 * MIB) < 0)
-		return -1;
-	return git_repository_set_config(source, config);
-}
-
 static int copy_objects(size_t *count, git_repository *repository, const char *folder,
 			const git_oid *tip, struct err *err)
 {
@@ -76,7 +61,7 @@ static int copy_objects(size_t *count, git_repository *repository, const char *f
 	AUTO_GIT(git_repository) *source = NULL;
 	if (git_repository_odb(&known, repository) < 0 || git_odb_refresh(known) < 0 ||
 	    git_odb_open(&quarantine, folder) < 0 ||
-	    git_repository_wrap_odb(&source, quarantine) < 0 || bound_packing(source, folder) < 0)
+	    git_repository_wrap_odb(&source, quarantine) < 0)
 		return handle_failure(err, "open the objects");
 	struct stores stores = { known, quarantine, 0 };
 	AUTO_SELECTION struct selection selection = { .repository = source,
