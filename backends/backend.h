@@ -8,6 +8,7 @@
 #include "base/buf.h"
 #include "base/err.h"
 #include "base/strv.h"
+#include "config/keys.h"
 #include "config/settings.h"
 
 #include <sys/types.h>
@@ -28,30 +29,56 @@ int transport_failure(struct transport *transport, struct err *err);
 /* Everything needed to open one link, secrets included, so that it can be opened again. */
 struct route;
 
+/* The sandbox that a backend is asked to reach, and who is asking. All of it is borrowed. */
+struct errand {
+	const struct settings *settings;
+	const struct caller *caller;
+	const char *state_dir;
+	const char *sandbox, *owner;
+};
+
+enum premises_state { PREMISES_MISSING, PREMISES_STOPPED, PREMISES_RUNNING };
+
 struct backend {
 	const char *name;
 	/* Commands work in the gateway's own folder, so nothing is seeded or synced. */
 	bool in_place;
+	/* Unless LEVEL_NONE, the place is itself the jail, and `isolation.*` does not apply. */
+	enum isolation_level level;
+	/* The settings that say where a sandbox is, which are kept with its record. */
+	const struct key *keys;
 
 	/* Checks the settings without touching the network, and names the host ("" if local). */
 	char *(*host)(const struct settings *settings, struct err *err);
 	/* The folder on the host that holds roots; it may start with "~/". */
 	char *(*roots_dir)(const struct settings *settings, const char *state_dir);
 	/*
+	 * Optional. Where the worker finds the workspace and, under `ro`, the agent's: each a new
+	 * string, or left NULL for the root's own folder.
+	 */
+	void (*folders)(char **workspace, char **agent, const struct settings *settings);
+	/*
 	 * Resolves credentials, which may block. Appends to `key` a digest that is equal for two
 	 * routes exactly when they may share a link: same target, credentials and host trust.
+	 * It runs on every call, so it starts no program.
 	 */
-	struct route *(*route_new)(struct buf *key, const struct settings *settings,
-				   const struct caller *caller, const char *state_dir,
-				   struct err *err);
+	struct route *(*route_new)(struct buf *key, const struct errand *errand, struct err *err);
 	void (*route_free)(struct route *route);
-	/* Blocks until the worker runs, within a deadline. */
+	/* Makes or starts the place if need be, and blocks until the worker runs, within a
+	 * deadline. */
 	int (*open)(struct transport *transport, const struct route *route, struct err *err);
 	/*
 	 * Finds the level that a new jail would have, and returns its shortfall, to be freed.
 	 * NULL for a backend that would have to contact a host.
 	 */
 	char *(*probe)(enum isolation_level *level, struct err *err);
+
+	/* Only a backend that gives each sandbox a place and a link of its own has these two. */
+
+	/* An enum premises_state, or -1. Starts nothing. */
+	int (*inspect)(const struct errand *errand, struct err *err);
+	/* Removes the place with the root in it. Returns whether it was there, or -1. */
+	int (*remove)(const struct errand *errand, struct err *err);
 };
 
 /* An unknown name is a config error that lists the known ones. */

@@ -2,7 +2,8 @@
 
 const char *isolation_level_name(enum isolation_level level)
 {
-	static const char *const names[] = { "none", "landlock", "bubblewrap" };
+	static const char *const names[] = { "none", "landlock", "bubblewrap", "container",
+					     "openshell" };
 	return names[level];
 }
 
@@ -62,5 +63,5 @@ void jail_status_get(struct jail_status *status, struct wire *wire)
 	status->level = wire_u8(wire);
 	status->hard_limits = wire_u8(wire);
 	status->shortfall = wire_str(wire);
-	wire->bad = wire->bad || status->level >= LEVEL_COUNT;
+	wire->bad = wire->bad || status->level > LEVEL_BUBBLEWRAP;
 }

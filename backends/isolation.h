@@ -3,8 +3,15 @@
 
 #include "base/wire.h"
 
-/* The numbers cross the wire. A higher level is a stronger one. */
-enum isolation_level { LEVEL_NONE, LEVEL_LANDLOCK, LEVEL_BUBBLEWRAP, LEVEL_COUNT };
+/* The numbers cross the wire. Up to bubblewrap, which a worker makes, a higher one is stronger. */
+enum isolation_level {
+	LEVEL_NONE,
+	LEVEL_LANDLOCK,
+	LEVEL_BUBBLEWRAP,
+	LEVEL_CONTAINER,
+	LEVEL_OPENSHELL,
+	LEVEL_COUNT
+};
 enum jail_mode { JAIL_AUTO, JAIL_REQUIRED, JAIL_OFF };
 enum jail_network { JAIL_NETWORK_NONE, JAIL_NETWORK_ALLOWLIST, JAIL_NETWORK_OPEN };
 enum limit_kind { LIMIT_MEMORY, LIMIT_PIDS, LIMIT_CPUS, LIMIT_DISK, LIMIT_COUNT };

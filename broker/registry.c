@@ -24,7 +24,8 @@ static const char *const migrations[] = {
 	" backend TEXT NOT NULL, host TEXT NOT NULL, remote_root TEXT NOT NULL,"
 	" config_path TEXT NOT NULL, route TEXT NOT NULL, created_ms INTEGER NOT NULL,"
 	" last_used_ms INTEGER NOT NULL, sandboxed INTEGER NOT NULL,"
-	" isolation TEXT NOT NULL, best_isolation TEXT NOT NULL, hard_limits INTEGER NOT NULL);"
+	" isolation TEXT NOT NULL, best_isolation TEXT NOT NULL, hard_limits INTEGER NOT NULL,"
+	" workspace_dir TEXT NOT NULL, agent_dir TEXT NOT NULL);"
 	"CREATE TABLE notes (name TEXT PRIMARY KEY, text TEXT NOT NULL, left_ms INTEGER NOT NULL);",
 };
 
@@ -47,6 +48,7 @@ static const struct {
 	TEXT(workspace_mode), TEXT(backend),	 TEXT(host),	       TEXT(remote_root),
 	TEXT(config_path),    TEXT(route),	 NUMBER(created_ms),   NUMBER(last_used_ms),
 	NUMBER(sandboxed),    TEXT(isolation),	 TEXT(best_isolation), NUMBER(hard_limits),
+	TEXT(workspace_dir),  TEXT(agent_dir),
 };
 
 enum query {
@@ -68,7 +70,8 @@ enum query {
 static const char *const query_text[QUERY_COUNT] = {
 	[FIND] = "SELECT * FROM sandboxes WHERE name = ?",
 	[LIST] = "SELECT * FROM sandboxes ORDER BY created_ms, name",
-	[PUT] = "INSERT OR REPLACE INTO sandboxes VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+	[PUT] = ("INSERT OR REPLACE INTO sandboxes"
+		 " VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)"),
 	[REMOVE] = "DELETE FROM sandboxes WHERE name = ?",
 	[TOUCH] = "UPDATE sandboxes SET last_used_ms = ?2 WHERE name = ?1",
 	[NOTE_ISOLATION] = ("UPDATE sandboxes SET isolation = ?2, best_isolation = ?3,"

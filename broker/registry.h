@@ -14,8 +14,10 @@ struct record {
 	char *name, *owner;
 	char *scope, *scope_key, *agent_id, *session_key;
 	char *workspace, *access, *workspace_mode;
-	/* Where it was made, and how to get there again: settings_ssh_to_json(), never a secret. */
+	/* Where it was made, and how to get there again: config/stored.h, never a secret. */
 	char *backend, *host, *remote_root, *config_path, *route;
+	/* Where the worker finds the workspace and the agent's; "" for the root's own folders. */
+	char *workspace_dir, *agent_dir;
 	int64_t created_ms, last_used_ms;
 	/* 0 for the place where an unsandboxed session's calls run. */
 	int64_t sandboxed;

@@ -101,6 +101,10 @@ int scope_describe(struct record *wanted, const struct settings *settings,
 	wanted->config_path = xstrdup(settings->config_path ? settings->config_path : "");
 	wanted->isolation = xstrdup("");
 	wanted->best_isolation = xstrdup("");
+	if (backend->folders)
+		backend->folders(&wanted->workspace_dir, &wanted->agent_dir, settings);
+	wanted->workspace_dir = wanted->workspace_dir ?: xstrdup("");
+	wanted->agent_dir = wanted->agent_dir ?: xstrdup("");
 	wanted->name = sandbox_name(wanted, settings);
 	return 0;
 }

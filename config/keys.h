@@ -43,6 +43,7 @@ enum key_flag {
 	KEY_POSITIVE = 1 << 8,	/* zero is refused; negative numbers always are */
 	KEY_VARIABLES = 1 << 9, /* a map that becomes part of an environment */
 	KEY_VERBATIM = 1 << 10, /* its ${NAME} is the sandbox's to fill in, not the gateway's */
+	KEY_PER_CALL = 1 << 11, /* in a backend's block, but not kept with a sandbox's record */
 };
 
 /* A table ends with a row without a name. */

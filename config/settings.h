@@ -146,14 +146,6 @@ int settings_check_call(const struct settings *settings, struct err *err);
 /* Refuses a workspace that is / or a home directory, unless the config asks for it. */
 int settings_check_workspace(const struct settings *settings, struct err *err);
 
-/* The ssh block as versioned JSON text: paths and refs, never an inline secret. Free it. */
-char *settings_ssh_to_json(const struct settings *settings);
-/*
- * Replaces the ssh block with a stored one. What was inline then keeps the present config's
- * value. On failure nothing changes.
- */
-int settings_ssh_overlay(struct settings *settings, const char *json, struct err *err);
-
 static inline void settings_drop(struct settings **settings)
 {
 	settings_free(*settings);

@@ -5,6 +5,7 @@
 #include "base/thread.h"
 #include "base/wire.h"
 #include "config/keys.h"
+#include "config/stored.h"
 #include "secrets/exec.h"
 
 #include <sys/stat.h>
@@ -82,7 +83,7 @@ static void question_init(struct question *question, const struct settings *sett
 	}
 	if (question->count == 0)
 		return;
-	AUTO_FREE char *block = settings_ssh_to_json(settings);
+	AUTO_FREE char *block = stored_from_settings(settings, ssh_keys);
 	wire_put_str(&question->key, block);
 	wire_put_str(&question->key, settings->config_path);
 	wire_put_str(&question->key, caller_getenv(caller, "HOME"));

@@ -24,13 +24,18 @@ static char *local_roots_dir(const struct settings *settings, const char *state_
 	return path_join(state_dir, "roots");
 }
 
+static void local_folders(char **workspace, char **agent, const struct settings *settings)
+{
+	enum workspace_access access = settings->sandboxed ? settings->access : ACCESS_RW;
+	if (access != ACCESS_NONE)
+		*(access == ACCESS_RO ? agent : workspace) = xstrdup(settings->workspace_real);
+}
+
 /* There is nothing to choose, so all sandboxes share one route and one link. */
-static struct route *local_route_new(struct buf *key, const struct settings *settings,
-				     const struct caller *caller, const char *state_dir,
-				     struct err *err)
+static struct route *local_route_new(struct buf *key, const struct errand *errand, struct err *err)
 {
 	static char only_route;
-	(void)settings, (void)caller, (void)state_dir, (void)err;
+	(void)errand, (void)err;
 	buf_add_str(key, "local");
 	return (struct route *)&only_route;
 }
@@ -85,8 +90,10 @@ static char *local_probe(enum isolation_level *level, struct err *err)
 const struct backend local_backend = {
 	.name = "local",
 	.in_place = true,
+	.keys = (const struct key[]){ { 0 } },
 	.host = local_host,
 	.roots_dir = local_roots_dir,
+	.folders = local_folders,
 	.route_new = local_route_new,
 	.route_free = local_route_free,
 	.open = local_open,

@@ -263,11 +263,12 @@ static int prepare_programs(struct route *route, const struct settings *settings
 		       0;
 }
 
-struct route *ssh_route_new(struct buf *key, const struct settings *settings,
-			    const struct caller *caller, const char *state_dir, struct err *err)
+struct route *ssh_route_new(struct buf *key, const struct errand *errand, struct err *err)
 {
+	const struct settings *settings = errand->settings;
+	const struct caller *caller = errand->caller;
 	struct route *route = xcalloc(1, sizeof(*route));
-	route->state_dir = xstrdup(state_dir);
+	route->state_dir = xstrdup(errand->state_dir);
 	struct trust trust;
 	if (plan(route, &trust, settings, caller, false, err) == 0 &&
 	    resolve_passphrase(route, settings, caller, err) == 0 &&

@@ -298,6 +298,7 @@ static int ssh_open(struct transport *transport, const struct route *route, stru
 
 const struct backend ssh_backend = {
 	.name = "ssh",
+	.keys = ssh_keys,
 	.host = ssh_host,
 	.roots_dir = ssh_roots_dir,
 	.route_new = ssh_route_new,

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "broker/admin/admin.h"
+#include "broker/bridge/link_pool.h"
 #include "broker/scope.h"
 #include "secrets/cache.h"
 
@@ -35,8 +36,11 @@ static int make_route(struct doctor *doctor, const struct settings *settings, st
 {
 	AUTO_BUF struct buf key = { 0 };
 	struct call *call = doctor->call;
-	doctor->route = doctor->backend->route_new(&key, settings, call->caller,
-						   call->broker->state_dir, err);
+	AUTO_RECORD struct record wanted = { 0 };
+	if (scope_describe(&wanted, settings, call->broker->registry, err) < 0)
+		return -1;
+	struct errand errand = link_pool_errand(call, settings, &wanted);
+	doctor->route = doctor->backend->route_new(&key, &errand, err);
 	return doctor->route ? 0 : -1;
 }
 

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "broker/admin/admin.h"
 #include "broker/admin/unsaved.h"
+#include "broker/bridge/premises.h"
 #include "broker/bridge/steward.h"
 #include "broker/params.h"
 #include "broker/scope.h"
@@ -86,18 +87,29 @@ static json_t *describe_drift(struct call *call, const struct record *record)
 	return json_null();
 }
 
-/* NULL if the host cannot be reached. Each route is tried once, and reported once. */
-static struct stream *ask(struct call *call, const struct record *record, struct strv *failed)
+/* A question to a host, or what is known without one. */
+struct inquiry {
+	struct stream *stream;
+	const char *state;
+};
+
+/* Each route is tried once, and reported once. */
+static struct inquiry ask(struct call *call, const struct record *record, struct strv *failed)
 {
 	struct err err;
-	if (strv_has(failed, record->route))
-		return NULL;
-	AUTO_LINK struct link *link = steward_link(call, record, &err);
+	struct inquiry unanswered = { NULL, "unknown" };
+	if (!record->sandboxed || strv_has(failed, record->route))
+		return unanswered;
+	int state = premises_inspect(call, record, &err);
+	if (state == PREMISES_MISSING || state == PREMISES_STOPPED)
+		return (struct inquiry){ NULL, state == PREMISES_MISSING ? "vanished" : "stopped" };
+	AUTO_LINK struct link *link = state < 0 ? NULL : steward_link(call, record, &err);
 	if (link)
-		return steward_ask(link, OP_INSPECT, record);
+		return (struct inquiry){ steward_ask(link, OP_INSPECT, record), "unknown" };
 	strv_add(failed, record->route);
-	call_notice(call, "cannot look at the sandboxes on %s: %s", record->host, err.msg);
-	return NULL;
+	call_notice(call, "cannot look at the sandboxes on %s: %s",
+		    *record->host ? record->host : record->backend, err.msg);
+	return unanswered;
 }
 
 /* `answer` is NULL where nothing is known. */
@@ -113,12 +125,13 @@ static void add_usage(json_t *entry, struct wire *answer)
 }
 
 static json_t *describe_with_answer(struct call *call, const struct record *record,
-				    struct stream *stream)
+				    struct inquiry inquiry)
 {
+	struct stream *stream = inquiry.stream;
 	struct message answer;
 	struct err err;
 	bool exists = false;
-	const char *state = "unknown";
+	const char *state = inquiry.state;
 	if (stream && stream_expect(&answer, stream, MSG_DONE, &err) == 0) {
 		exists = wire_u8(&answer.wire);
 		state = !exists ? "vanished" : wire_u8(&answer.wire) ? "awake" : "asleep";
@@ -166,16 +179,15 @@ int admin_list(struct call *call, struct err *err)
 	for (size_t first = 0; first < records.count; first += BATCH) {
 		const struct record *batch = records.items + first;
 		size_t count = records.count - first < BATCH ? records.count - first : BATCH;
-		struct stream *streams[BATCH];
+		struct inquiry inquiries[BATCH];
 		for (size_t i = 0; i < count; i++)
-			streams[i] =
-				batch[i].sandboxed ? ask(call, &batch[i], &failed_routes) : NULL;
+			inquiries[i] = ask(call, &batch[i], &failed_routes);
 		for (size_t i = 0; i < count; i++) {
 			if (batch[i].sandboxed)
 				json_array_append_new(
 					containers,
-					describe_with_answer(call, &batch[i], streams[i]));
-			stream_close(streams[i]);
+					describe_with_answer(call, &batch[i], inquiries[i]));
+			stream_close(inquiries[i].stream);
 		}
 	}
 	add_unsaved(containers, call, &records);

@@ -56,7 +56,7 @@ int admin_list_remote(json_t *containers, struct call *call, struct err *err)
 	if (scope_describe(&wanted, settings, call->broker->registry, err) < 0)
 		return -1;
 	const struct backend *backend = scope_backend(settings, err);
-	AUTO_LINK struct link *link = link_pool_get(call, backend, settings, err);
+	AUTO_LINK struct link *link = link_pool_get(call, backend, settings, &wanted, err);
 	if (!link)
 		return -1;
 

@@ -29,7 +29,8 @@ json_t *unsaved_look(struct call *call, const struct record *record)
 		return json_null();
 	AUTO_GATE struct gate *gate = gate_enter(call, record->name, &unknown);
 	bool vacant = gate_is_vacant(call->broker->gates, record->name, 0);
-	if (!gate || steward_inspect(&activity, call, record, &unknown) < 0 || !activity.exists)
+	if (!gate || steward_inspect(&activity, call, record, &unknown) < 0 || !activity.exists ||
+	    activity.is_stopped)
 		return json_null();
 	/* One that has been let go ends in a moment, unless it is looked at again and again. */
 	AUTO_LINK struct link *link = steward_link(call, record, &unknown);

@@ -35,7 +35,7 @@ static int reach(struct passage *passage, struct call *call, struct err *err)
 	const struct backend *backend = scope_backend(settings, err);
 	passage->workspace = settings->workspace;
 	passage->workspace_real = settings->workspace_real;
-	passage->link = link_pool_get(call, backend, settings, err);
+	passage->link = link_pool_get(call, backend, settings, &wanted, err);
 	if (!passage->link)
 		return -1;
 

@@ -77,12 +77,20 @@ static void describe_spec(struct jail_spec *spec, const struct isolation_setting
 	spec->tmp_bytes = isolation->tmp_bytes;
 }
 
+/* The level of a backend that is itself the jail, or LEVEL_NONE. */
+static enum isolation_level outer_level(const struct record *record)
+{
+	struct err known_by_now;
+	const struct backend *backend = backend_find(record->backend, &known_by_now);
+	return backend ? backend->level : LEVEL_NONE;
+}
+
 int confinement_describe(struct passage *passage, const struct call *call, struct err *err)
 {
 	const struct settings *settings = call->settings;
 	AUTO_JAIL_SPEC struct jail_spec spec = { .mode = JAIL_OFF, .network = JAIL_NETWORK_OPEN };
 	passage->idle_ms = (int64_t)settings->isolation.idle_seconds * 1000;
-	if (settings->sandboxed) {
+	if (settings->sandboxed && !outer_level(&passage->record)) {
 		describe_spec(&spec, &settings->isolation);
 		passage->env = settings->isolation.env;
 		passage->setup_command = settings->isolation.setup_command;
@@ -90,6 +98,8 @@ int confinement_describe(struct passage *passage, const struct call *call, struc
 		    describe_in_place(&spec, passage, call, err) < 0)
 			return -1;
 	}
+	if (outer_level(&passage->record))
+		passage->env = settings->docker.env;
 	jail_spec_put(&passage->jail, &spec);
 	return 0;
 }
@@ -116,6 +126,7 @@ static void hear_status(struct call *call, struct wire *wire)
 	if (!wire_done(wire) || call->passage->heard_status)
 		return;
 	call->passage->heard_status = true;
+	status.level = outer_level(record) ?: status.level;
 
 	const char *level = isolation_level_name(status.level);
 	bool changed = !text_equal(level, record->isolation);

@@ -7,6 +7,7 @@
 #include "broker/bridge/seeding.h"
 #include "broker/bridge/starter.h"
 #include "broker/mirror/mirror.h"
+#include "config/stored.h"
 
 #include <limits.h>
 
@@ -111,7 +112,7 @@ int create_sandbox(struct record *record, struct call *call, const struct backen
 	call_set_stream(call, NULL);
 	if (status < 0)
 		return err_wrap(err, "cannot make the sandbox");
-	record->route = settings_ssh_to_json(settings);
+	record->route = stored_from_settings(settings, backend->keys);
 	record->created_ms = record->last_used_ms = clock_wall_ms();
 	return registry_put(call->broker->registry, record, err);
 }

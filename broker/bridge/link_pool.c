@@ -2,6 +2,7 @@
 
 #include "backends/ssh/ssh.h"
 #include "base/clock.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "secrets/cache.h"
 
@@ -10,6 +11,7 @@
 struct pooled {
 	struct buf key;
 	struct link *link;
+	char *sandbox; /* NULL if the link is shared */
 };
 
 struct link_pool {
@@ -31,6 +33,7 @@ static void forget(struct link_pool *pool, size_t index)
 {
 	buf_clear(&pool->items[index].key);
 	link_unref(pool->items[index].link);
+	free(pool->items[index].sandbox);
 	pool->items[index] = pool->items[--pool->count];
 }
 
@@ -56,10 +59,36 @@ void link_pool_tidy(struct link_pool *pool)
 	}
 }
 
+static struct link *take_own(struct link_pool *pool, const char *sandbox)
+{
+	LOCK_SCOPE(&pool->lock);
+	for (size_t i = 0; i < pool->count; i++) {
+		if (!text_equal(pool->items[i].sandbox, sandbox))
+			continue;
+		struct link *link = link_ref(pool->items[i].link);
+		forget(pool, i);
+		return link;
+	}
+	return NULL;
+}
+
+void link_pool_close_own(struct link_pool *pool, const char *sandbox)
+{
+	for (struct link *link; (link = take_own(pool, sandbox)); link_unref(link))
+		link_close(link);
+}
+
+struct errand link_pool_errand(const struct call *call, const struct settings *settings,
+			       const struct record *record)
+{
+	return (struct errand){ settings, call->caller, call->broker->state_dir, record->name,
+				record->owner };
+}
+
 /* Takes the route. Leaves *link NULL if there is none and none may be started. */
 static int find_or_start(struct link **link, struct link_pool *pool, struct span key,
-			 const struct backend *backend, struct route *route, bool may_start,
-			 struct err *err)
+			 const struct backend *backend, struct route *route,
+			 const char *own_sandbox, bool may_start, struct err *err)
 {
 	LOCK_SCOPE(&pool->lock);
 	for (size_t i = pool->count; i-- > 0;) {
@@ -80,13 +109,16 @@ static int find_or_start(struct link **link, struct link_pool *pool, struct span
 	struct pooled *pooled = ARRAY_PUSH(pool->items, pool->count);
 	buf_add(&pooled->key, key.data, key.len);
 	pooled->link = link_ref(*link);
+	pooled->sandbox = xstrdup(own_sandbox);
 	return 0;
 }
 
 /* What providers answered earlier may find an open link, but a new login gets new answers. */
 static struct link *choose(struct call *call, const struct backend *backend,
-			   const struct settings *settings, struct err *err)
+			   const struct settings *settings, const struct record *record,
+			   struct err *err)
 {
+	const char *own_sandbox = backend->inspect ? record->name : NULL;
 	struct link_pool *pool = call->broker->links;
 	uint64_t began = secret_cache_now(pool->secrets);
 	struct link *link = NULL;
@@ -98,19 +130,21 @@ static struct link *choose(struct call *call, const struct backend *backend,
 			return NULL;
 		AUTO_BUF struct buf key = { 0 };
 		wire_put_str(&key, backend->name);
-		struct route *route = backend->route_new(&key, &answered.settings, call->caller,
-							 call->broker->state_dir, err);
+		wire_put_str(&key, own_sandbox ?: "");
+		struct errand errand = link_pool_errand(call, &answered.settings, record);
+		struct route *route = backend->route_new(&key, &errand, err);
 		if (!route || find_or_start(&link, pool, buf_span(&key), backend, route,
-					    anew || !answered.values, err) < 0)
+					    own_sandbox, anew || !answered.values, err) < 0)
 			return NULL;
 	}
 	return link;
 }
 
 struct link *link_pool_get(struct call *call, const struct backend *backend,
-			   const struct settings *settings, struct err *err)
+			   const struct settings *settings, const struct record *record,
+			   struct err *err)
 {
-	AUTO_LINK struct link *link = choose(call, backend, settings, err);
+	AUTO_LINK struct link *link = choose(call, backend, settings, record, err);
 	AUTO_STRV struct strv notices = { 0 };
 	int up = link ? 0 : -1;
 	while (up == 0 && (up = call_check_cancelled(call, err)) == 0)

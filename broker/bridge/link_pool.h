@@ -3,6 +3,7 @@
 
 #include "broker/bridge/link.h"
 #include "broker/call.h"
+#include "broker/registry.h"
 
 struct link_pool *link_pool_new(void);
 /* Closes every link. No call may be running. */
@@ -10,6 +11,12 @@ void link_pool_free(struct link_pool *pool);
 /* Closes links that have long been unused, and forgets those that are down. */
 void link_pool_tidy(struct link_pool *pool);
 
+/* Closes any link that is that sandbox's alone. */
+void link_pool_close_own(struct link_pool *pool, const char *sandbox);
+
+struct errand link_pool_errand(const struct call *call, const struct settings *settings,
+			       const struct record *record);
 /* A link that is up, for the caller to unref. Blocks while connecting, unless cancelled. */
 struct link *link_pool_get(struct call *call, const struct backend *backend,
-			   const struct settings *settings, struct err *err);
+			   const struct settings *settings, const struct record *record,
+			   struct err *err);

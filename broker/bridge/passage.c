@@ -11,13 +11,12 @@ bool record_is_mirrored(const struct record *record)
 static struct stream *open_stream(const struct passage *passage, bool with_turn)
 {
 	const struct record *record = &passage->record;
-	bool in_place = text_equal(record->workspace_mode, RECORD_IN_PLACE);
 	bool read_only = text_equal(record->access, workspace_access_name(ACCESS_RO));
 	bool writable = text_equal(record->access, workspace_access_name(ACCESS_RW));
 	bool has_copy = read_only || writable;
 	struct cell_settings settings = {
-		.workspace_dir = in_place && writable ? record->workspace : "",
-		.agent_dir = in_place && read_only ? record->workspace : "",
+		.workspace_dir = record->workspace_dir,
+		.agent_dir = record->agent_dir,
 		.gateway_workspace = has_copy ? passage->workspace : "",
 		.gateway_workspace_real = has_copy ? passage->workspace_real : "",
 		.read_only = read_only,

@@ -4,31 +4,14 @@
 #include "base/text.h"
 #include "broker/bridge/gate.h"
 #include "broker/bridge/link_pool.h"
+#include "broker/bridge/premises.h"
 #include "broker/mirror/visit.h"
-
-static bool leads_to(const struct settings *settings, const struct backend *backend,
-		     const struct record *record)
-{
-	struct err ignored;
-	AUTO_FREE char *host = backend->host(settings, &ignored);
-	return text_equal(host, record->host) &&
-	       text_equal(settings->config_path ? settings->config_path : "", record->config_path);
-}
 
 struct link *steward_link(struct call *call, const struct record *record, struct err *err)
 {
-	const struct backend *backend = backend_find(record->backend, err);
-	if (!backend || call_load_config(call, err) < 0)
-		return NULL;
-	AUTO_SETTINGS struct settings *settings =
-		settings_resolve(call->config, call->caller, record->agent_id, NULL, err);
-	/* Its agent may have left the config, or come from another. */
-	if (!settings)
-		settings = settings_defaults(call->config, call->caller, err);
-	if (!settings || (!leads_to(settings, backend, record) &&
-			  settings_ssh_overlay(settings, record->route, err) < 0))
-		return NULL;
-	return link_pool_get(call, backend, settings, err);
+	const struct backend *backend;
+	AUTO_SETTINGS struct settings *settings = premises_settings(&backend, call, record, err);
+	return settings ? link_pool_get(call, backend, settings, record, err) : NULL;
 }
 
 struct stream *steward_ask(struct link *link, enum message_type op, const struct record *record)
@@ -39,7 +22,7 @@ struct stream *steward_ask(struct link *link, enum message_type op, const struct
 	wire_put_str(&request, record->remote_root);
 	wire_put_str(&request, record->owner);
 	if (op == OP_INSPECT)
-		wire_put_str(&request, record_works_in_place(record) ? record->workspace : "");
+		wire_put_str(&request, record->workspace_dir);
 	stream_send(stream, (uint8_t)op, buf_span(&request), &seen_on_receive);
 	stream_flush(stream);
 	return stream;
@@ -65,17 +48,29 @@ static int end_cell(struct call *call, enum message_type op, const struct record
 
 int steward_halt(struct call *call, const struct record *record, struct err *err)
 {
-	return end_cell(call, OP_STOP, record, err);
+	int state = premises_inspect(call, record, err);
+	return state == PREMISES_RUNNING ? end_cell(call, OP_STOP, record, err) :
+	       state < 0		 ? -1 :
+					   0;
 }
 
 int steward_erase(struct call *call, const struct record *record, struct err *err)
 {
-	return end_cell(call, OP_DESTROY, record, err);
+	const struct backend *backend = backend_find(record->backend, err);
+	if (!backend)
+		return -1;
+	return backend->remove ? premises_remove(call, record, err) :
+				 end_cell(call, OP_DESTROY, record, err);
 }
 
 int steward_inspect(struct activity *activity, struct call *call, const struct record *record,
 		    struct err *err)
 {
+	int state = premises_inspect(call, record, err);
+	*activity = (struct activity){ .exists = state == PREMISES_STOPPED,
+				       .is_stopped = state == PREMISES_STOPPED };
+	if (state != PREMISES_RUNNING)
+		return state < 0 ? -1 : 0;
 	AUTO_LINK struct link *link = steward_link(call, record, err);
 	if (!link)
 		return -1;

@@ -23,6 +23,7 @@ int steward_destroy(struct call *call, const struct record *record, struct err *
 
 struct activity {
 	bool exists, awake;
+	bool is_stopped; /* its container, say, which a link would start */
 	uint64_t processes;
 };
 

@@ -12,6 +12,7 @@
 #include "broker/mirror/mirror.h"
 #include "broker/params.h"
 #include "broker/scope.h"
+#include "config/stored.h"
 #include "sync/walk.h"
 
 #include <fcntl.h>
@@ -193,7 +194,7 @@ int checkpoint_fork_method(struct call *call, struct err *err)
 	    scope_describe(&copy, settings, call->broker->registry, err) < 0 ||
 	    check_fits(&copy, &source, settings, err) < 0)
 		return -1;
-	copy.route = settings_ssh_to_json(settings);
+	copy.route = stored_from_settings(settings, scope_backend(settings, err)->keys);
 	if (make_copy(&copy, call, &source, err) < 0)
 		return -1;
 	call_set(call, "from", json_string(source.name));

@@ -1,4 +1,5 @@
 #include "config/layers.h"
+#include "config/stored.h"
 #include "tests/unit/config/fixture.h"
 
 #include <glob.h>
@@ -165,20 +166,20 @@ static void the_stored_ssh_block_keeps_refs_and_no_values(void **state)
 		   "agents: {defaults: {sandbox: {ssh: {target: 'old', identityData: 'hunter2',"
 		   "knownHostsData: {source: 'file', provider: 'p', id: '/k'}}}}}}");
 	resolve(NULL, NULL);
-	AUTO_FREE char *stored = settings_ssh_to_json(settings);
+	AUTO_FREE char *stored = stored_from_settings(settings, ssh_keys);
 	assert_null(strstr(stored, "hunter2"));
 	use_config("c.json5", SANDBOX("ssh: {target: 'new', identityData: 'now', certificateFile: "
 				      "'c', strictHostKeyChecking: false}"));
 	resolve(NULL, NULL);
-	assert_int_equal(settings_ssh_overlay(settings, "{\"version\":2}", &err), -1);
+	assert_int_equal(stored_overlay(settings, ssh_keys, "{\"version\":2}", &err), -1);
 	assert_int_equal(err.kind, ERR_VERSION);
-	assert_int_equal(settings_ssh_overlay(settings, "{\"version\":1,\"target\":\"x\"}", &err),
-			 -1);
+	assert_int_equal(
+		stored_overlay(settings, ssh_keys, "{\"version\":1,\"target\":\"x\"}", &err), -1);
 	assert_string_equal(settings->ssh.target, "new");
-	assert_int_equal(settings_ssh_overlay(settings, stored, &err), 0);
+	assert_int_equal(stored_overlay(settings, ssh_keys, stored, &err), 0);
 	assert_string_equal(settings->ssh.identity_data.text, "now");
 	assert_string_equal(settings->ssh.known_hosts_data.provider.path, at_home("\xff/s"));
-	AUTO_FREE char *again = settings_ssh_to_json(settings);
+	AUTO_FREE char *again = stored_from_settings(settings, ssh_keys);
 	assert_string_equal(again, stored);
 	for (const struct key *key = ssh_keys; key->name; key++)
 		assert_true(!(key->flags & KEY_STORED) || strstr(stored, key->name));

@@ -1,5 +1,4 @@
-/* The ssh block as the registry keeps it: a member for each stored row of ssh_keys. */
-#include "config/settings.h"
+#include "config/stored.h"
 
 #include "base/text.h"
 #include "config/layers.h"
@@ -123,86 +122,141 @@ static bool decode_secret(struct secret_source *source, json_t *value)
 	       (source->kind != SECRET_FILE || undefined || provider->path);
 }
 
-char *settings_ssh_to_json(const struct settings *settings)
+static bool is_kept(const struct key *key)
+{
+	return (key->flags & KEY_STORED) && !(key->flags & KEY_PER_CALL);
+}
+
+static void *field_of(const struct settings *settings, const struct key *key)
+{
+	return (char *)settings + key->offset;
+}
+
+static json_t *encode_field(const struct key *key, const void *field)
+{
+	switch (key->type) {
+	case KEY_BOOL:
+		return json_boolean(*(const bool *)field);
+	case KEY_ENUM:
+		return json_string(key->choices[*(const unsigned *)field]);
+	case KEY_NUMBER:
+		return json_real(*(const double *)field);
+	case KEY_INTEGER:
+	case KEY_SIZE:
+		return json_integer((json_int_t) * (const uint64_t *)field);
+	case KEY_LIST:
+	case KEY_MAP:
+		return encode_list(field);
+	case KEY_SECRET:
+		return encode_secret(field);
+	default:
+		return encode_text(*(char *const *)field);
+	}
+}
+
+/* `value` is NULL in a block from before the key existed. */
+static bool decode_field(void *field, const struct key *key, json_t *value)
+{
+	int choice;
+	switch (key->type) {
+	case KEY_BOOL:
+		*(bool *)field = json_is_true(value);
+		return json_is_boolean(value) || (!value && text_equal(key->fallback, "false"));
+	case KEY_ENUM:
+		choice = value ? key_choice(key, json_string_value(value) ?: "") : 0;
+		*(unsigned *)field = (unsigned)choice;
+		return choice >= 0;
+	case KEY_NUMBER:
+		*(double *)field = json_number_value(value);
+		return true;
+	case KEY_INTEGER:
+	case KEY_SIZE:
+		*(uint64_t *)field = (uint64_t)json_integer_value(value);
+		return true;
+	case KEY_LIST:
+	case KEY_MAP:
+		decode_list(field, value);
+		return true;
+	case KEY_SECRET:
+		return decode_secret(field, value);
+	default:
+		return decode_text(field, value) && (*(char **)field || !key->fallback);
+	}
+}
+
+static void swap_fields(void *ours, void *theirs, const struct key *key)
+{
+	static const size_t sizes[] = {
+		[KEY_BOOL] = sizeof(bool),	 [KEY_ENUM] = sizeof(unsigned),
+		[KEY_NUMBER] = sizeof(double),	 [KEY_INTEGER] = sizeof(uint64_t),
+		[KEY_SIZE] = sizeof(uint64_t),	 [KEY_LIST] = sizeof(struct strv),
+		[KEY_MAP] = sizeof(struct strv), [KEY_SECRET] = sizeof(struct secret_source),
+	};
+	char spare[sizeof(struct secret_source)];
+	size_t size = sizes[key->type] ?: sizeof(char *);
+	memcpy(spare, ours, size);
+	memcpy(ours, theirs, size);
+	memcpy(theirs, spare, size);
+}
+
+char *stored_from_settings(const struct settings *settings, const struct key *table)
 {
 	json_auto_t *block = json_pack("{si}", "version", FORMAT_VERSION);
-	for (const struct key *key = ssh_keys; key->name; key++) {
-		const void *field = (const char *)settings + key->offset;
-		if (!(key->flags & KEY_STORED))
-			continue;
-		if (key->type == KEY_BOOL)
-			json_object_set_new(block, key->name, json_boolean(*(const bool *)field));
-		else if (key->type == KEY_ENUM)
+	for (const struct key *key = table; key->name; key++)
+		if (is_kept(key))
 			json_object_set_new(block, key->name,
-					    json_string(key->choices[*(const unsigned *)field]));
-		else if (key->type == KEY_SECRET)
-			json_object_set_new(block, key->name, encode_secret(field));
-		else if (key_holds_text(key))
-			json_object_set_new(block, key->name, encode_text(*(char *const *)field));
-	}
+					    encode_field(key, field_of(settings, key)));
 	return json_dumps(block, JSON_COMPACT);
 }
 
-static bool decode_block(struct settings *stored, json_t *block)
+const char *stored_drift(const struct settings *settings, const struct key *table, const char *json)
 {
-	bool valid = true;
-	for (const struct key *key = ssh_keys; key->name && valid; key++) {
-		void *field = (char *)stored + key->offset;
-		json_t *value = json_object_get(block, key->name);
-		if (!(key->flags & KEY_STORED))
-			continue;
-		if (key->type == KEY_BOOL) {
-			*(bool *)field = json_is_true(value);
-			/* A block from before a key existed lacks it. */
-			valid = json_is_boolean(value) ||
-				(!value && text_equal(key->fallback, "false"));
-		} else if (key->type == KEY_ENUM) {
-			int choice = value ? key_choice(key, json_string_value(value) ?: "") : 0;
-			*(unsigned *)field = (unsigned)choice;
-			valid = choice >= 0;
-		} else if (key->type == KEY_SECRET) {
-			valid = decode_secret(field, value);
-		} else if (key_holds_text(key)) {
-			valid = decode_text(field, value);
-		}
+	json_auto_t *block = json_loads(json, 0, NULL);
+	for (const struct key *key = table; key->name; key++) {
+		json_t *was = is_kept(key) ? json_object_get(block, key->name) : NULL;
+		json_auto_t *is = was ? encode_field(key, field_of(settings, key)) : NULL;
+		if (was && !json_equal(was, is))
+			return key->name;
 	}
-	return valid && stored->ssh.workspace_root;
+	return NULL;
 }
 
-static void move_unstored_secrets(struct settings *stored, struct settings *present)
+static void move_unstored_secret(struct secret_source *to, struct secret_source *from)
 {
-	for (const struct key *key = ssh_keys; key->name; key++) {
-		struct secret_source *to = (void *)((char *)stored + key->offset);
-		struct secret_source *from = (void *)((char *)present + key->offset);
-		if (key->type == KEY_SECRET && to->kind == SECRET_INLINE) {
-			*to = *from;
-			*from = (struct secret_source){ 0 };
-		} else if (key->type == KEY_SECRET && to->kind == SECRET_EXEC &&
-			   to->provider.undefined && from->kind == SECRET_EXEC &&
-			   text_equal(to->provider.name, from->provider.name)) {
-			struct secret_provider unstored = to->provider;
-			to->provider = from->provider;
-			from->provider = unstored;
-		}
+	if (to->kind == SECRET_INLINE) {
+		*to = *from;
+		*from = (struct secret_source){ 0 };
+	} else if (to->kind == SECRET_EXEC && to->provider.undefined && from->kind == SECRET_EXEC &&
+		   text_equal(to->provider.name, from->provider.name)) {
+		struct secret_provider unstored = to->provider;
+		to->provider = from->provider;
+		from->provider = unstored;
 	}
 }
 
-int settings_ssh_overlay(struct settings *settings, const char *json, struct err *err)
+int stored_overlay(struct settings *settings, const struct key *table, const char *json,
+		   struct err *err)
 {
 	json_auto_t *block = json_loads(json, 0, NULL);
 	json_int_t version = json_integer_value(json_object_get(block, "version"));
-	if (version > FORMAT_VERSION)
-		return err_set(err, ERR_VERSION,
-			       "a newer version stored this sandbox's ssh settings");
-	struct settings stored = { 0 };
-	if (version < 1 || !decode_block(&stored, block)) {
-		layers_clear_target(&stored, ssh_keys);
-		err_set(err, ERR_IO, "this sandbox's stored ssh settings are damaged");
-		return err_hint(err,
-				"Restore the state directory from a backup, or use a new one.");
+	if (version > FORMAT_VERSION) {
+		err_set(err, ERR_VERSION, "a newer version stored this sandbox's settings");
+		return err_hint(err, "Upgrade sandbox-broker.");
 	}
-	move_unstored_secrets(&stored, settings);
-	layers_clear_target(settings, ssh_keys);
-	settings->ssh = stored.ssh;
-	return 0;
+	struct settings stored = { 0 };
+	bool valid = version >= 1;
+	for (const struct key *key = table; key->name && valid; key++)
+		valid = !is_kept(key) || decode_field(field_of(&stored, key), key,
+						      json_object_get(block, key->name));
+	for (const struct key *key = table; key->name && valid; key++) {
+		if (is_kept(key) && key->type == KEY_SECRET)
+			move_unstored_secret(field_of(&stored, key), field_of(settings, key));
+		if (is_kept(key))
+			swap_fields(field_of(&stored, key), field_of(settings, key), key);
+	}
+	layers_clear_target(&stored, table);
+	if (valid)
+		return 0;
+	err_set(err, ERR_IO, "this sandbox's stored settings are damaged");
+	return err_hint(err, "Restore the state directory from a backup, or use a new one.");
 }

@@ -1,0 +1,25 @@
+/* Running the command-line program of a container engine or a sandbox service. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/err.h"
+#include "base/strv.h"
+
+#define PROVIDER_MAX_OUTPUT_BYTES (16 * MIB)
+
+/* Starts zeroed. */
+struct provider_answer {
+	int exit_code;	       /* 128 + N after a signal */
+	struct buf output;     /* all of stdout */
+	struct buf complaints; /* the end of stderr, for diagnostics_quote() */
+};
+
+/*
+ * Runs argv, whose first word is a path, with no input. Fails only if it cannot start, prints too
+ * much or overruns, and then kills its process group.
+ */
+int provider_run(struct provider_answer *answer, const struct strv *argv, const struct strv *env,
+		 int64_t timeout_ms, struct err *err);
+void provider_answer_clear(struct provider_answer *answer);
+
+#define AUTO_PROVIDER_ANSWER __attribute__((cleanup(provider_answer_clear)))

@@ -1,0 +1,64 @@
+#include "broker/bridge/premises.h"
+
+#include "base/text.h"
+#include "broker/bridge/link_pool.h"
+#include "config/stored.h"
+
+static bool leads_to(const struct settings *settings, const struct backend *backend,
+		     const struct record *record)
+{
+	struct err ignored;
+	AUTO_FREE char *host = backend->host(settings, &ignored);
+	return text_equal(host, record->host) &&
+	       text_equal(settings->config_path ? settings->config_path : "", record->config_path);
+}
+
+struct settings *premises_settings(const struct backend **backend, struct call *call,
+				   const struct record *record, struct err *err)
+{
+	*backend = backend_find(record->backend, err);
+	if (!*backend || call_load_config(call, err) < 0)
+		return NULL;
+	AUTO_SETTINGS struct settings *settings =
+		settings_resolve(call->config, call->caller, record->agent_id, NULL, err);
+	/* Its agent may have left the config, or come from another. */
+	if (!settings)
+		settings = settings_defaults(call->config, call->caller, err);
+	if (!settings)
+		return NULL;
+	/* A shared host's credentials may have been renewed; a place of its own is as it was made.
+	 */
+	if (((*backend)->inspect || !leads_to(settings, *backend, record)) &&
+	    stored_overlay(settings, (*backend)->keys, record->route, err) < 0)
+		return NULL;
+	return mem_take(&settings);
+}
+
+static int run_step(int (*step)(const struct errand *, struct err *), struct call *call,
+		    const struct record *record, struct err *err)
+{
+	const struct backend *backend;
+	AUTO_SETTINGS struct settings *settings = premises_settings(&backend, call, record, err);
+	if (!settings)
+		return -1;
+	struct errand errand = link_pool_errand(call, settings, record);
+	return step(&errand, err);
+}
+
+int premises_inspect(struct call *call, const struct record *record, struct err *err)
+{
+	const struct backend *backend = backend_find(record->backend, err);
+	if (!backend)
+		return -1;
+	return backend->inspect ? run_step(backend->inspect, call, record, err) : PREMISES_RUNNING;
+}
+
+int premises_remove(struct call *call, const struct record *record, struct err *err)
+{
+	const struct backend *backend = backend_find(record->backend, err);
+	if (!backend || !backend->remove)
+		return backend ? 0 : -1;
+	/* Its link would take the end for an accident, and make the place again. */
+	link_pool_close_own(call->broker->links, record->name);
+	return run_step(backend->remove, call, record, err);
+}

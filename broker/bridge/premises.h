@@ -1,0 +1,17 @@
+/* The place that a backend makes for each sandbox, such as a container. */
+#pragma once
+
+#include "backends/backend.h"
+#include "broker/call.h"
+#include "broker/registry.h"
+
+/*
+ * The settings that lead to where a sandbox was made, whatever the config says now, and its
+ * backend. For the caller to free.
+ */
+struct settings *premises_settings(const struct backend **backend, struct call *call,
+				   const struct record *record, struct err *err);
+/* An enum premises_state, or -1. Starts nothing. A shared host counts as running, unasked. */
+int premises_inspect(struct call *call, const struct record *record, struct err *err);
+/* Removes it, if the backend has one for each sandbox. Returns whether it was there, or -1. */
+int premises_remove(struct call *call, const struct record *record, struct err *err);
