@@ -26,4 +26,9 @@ enum checkpoint_message {
 	OP_RESTORE,
 	/* To the steward. > str root, str owner, str name of a copy beside it. < MSG_DONE. */
 	OP_FORK,
+	/*
+	 * > within OP_SNAPSHOT. < MSG_DATA..., each a run of str path, version: the mirror's bases
+	 * that differ from the snapshot. Then MSG_END.
+	 */
+	MSG_WANT_BASES,
 };

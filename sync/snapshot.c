@@ -119,6 +119,15 @@ struct version snapshot_next_version(struct wire *page)
 	return version;
 }
 
+void snapshot_fill_replica(struct replica *replica, const struct snapshot *snapshot)
+{
+	for (size_t i = 0; i < snapshot->count; i++) {
+		const struct snapshot_entry *entry = &snapshot->entries[i];
+		if (!snapshot_path_is_git(entry->path))
+			replica_reach(replica, entry->path)->now = entry->version;
+	}
+}
+
 void snapshot_compare(const struct snapshot *from, const struct snapshot *to,
 		      snapshot_differ *differ, void *context)
 {

@@ -7,7 +7,7 @@
 
 #include "base/wire.h"
 #include "sync/ignore.h"
-#include "sync/version.h"
+#include "sync/replica.h"
 
 #define SNAPSHOT_MAX_PAGES 32768
 #define SNAPSHOT_MAX_BYTES (256 * MIB)
@@ -42,6 +42,9 @@ bool snapshot_next_page(struct buf *page, size_t *next, const struct snapshot *s
 int snapshot_take_page(struct snapshot *snapshot, struct span page, struct err *err);
 /* Reads one entry of a page, for its version alone. */
 struct version snapshot_next_version(struct wire *page);
+
+/* Sets `now` for each entry outside a .git. */
+void snapshot_fill_replica(struct replica *replica, const struct snapshot *snapshot);
 
 /* Either entry is NULL where its snapshot has nothing. */
 typedef void snapshot_differ(void *context, const struct snapshot_entry *from,

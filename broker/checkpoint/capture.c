@@ -2,10 +2,13 @@
 
 #include "backends/checkpoint_protocol.h"
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/text.h"
 #include "broker/bridge/passage.h"
 #include "broker/bridge/seeding.h"
 #include "broker/bridge/steward.h"
+#include "broker/mirror/mirror.h"
+#include "broker/mirror/push_times.h"
 
 #define MAX_TRIES 3
 
@@ -45,6 +48,7 @@ void capture_clear(struct capture *capture)
 {
 	call_set_stream(capture->call, NULL);
 	forget_look(capture);
+	replica_clear(&capture->bases);
 	holdings_clear(&capture->entitled);
 	catalog_clear(&capture->catalog);
 	store_close(&capture->store);
@@ -160,14 +164,22 @@ int capture_list(struct capture *capture, struct err *err)
 
 int capture_all(struct capture *capture, struct err *err)
 {
+	if (record_is_mirrored(capture->record)) {
+		AUTO_FD int fd = mirror_open_dir(capture->call->broker, capture->record->name, err);
+		if (fd < 0)
+			return -1;
+		push_times_start(fd);
+	}
 	int moved = 1;
 	for (int tries = 0; moved > 0 && tries < MAX_TRIES; tries++) {
-		if (capture_look(capture, err) < 0 || capture_list(capture, err) < 0)
+		capture->looked_ms = clock_wall_ms();
+		if (capture_look(capture, err) < 0 || capture_list(capture, err) < 0 ||
+		    bases_receive(capture, err) < 0)
 			return -1;
 		moved = capture_content(capture, err);
 		capture_hang_up(capture);
 	}
-	return moved < 0 ? -1 : 0;
+	return moved < 0 ? -1 : bases_store(capture, err);
 }
 
 int capture_keep(struct checkpoint *checkpoint, struct capture *capture, const char *message,
@@ -176,6 +188,8 @@ int capture_keep(struct checkpoint *checkpoint, struct capture *capture, const c
 	const struct snapshot *snapshot = &capture->snapshot;
 	*checkpoint = (struct checkpoint){ .time_ms = clock_wall_ms(),
 					   .created_ms = capture->record->created_ms,
+					   .looked_ms = capture->looked_ms,
+					   .base_list = capture->base_list,
 					   .message = xstrdup(message ? message : "") };
 	/* It is the newest even if the clock has gone back. */
 	if (capture->catalog.count > 0 && checkpoint->time_ms <= capture->catalog.items[0].time_ms)

@@ -1,6 +1,7 @@
 /* Getting a sandbox's snapshot, and its content, from a host that is not trusted. */
 #pragma once
 
+#include "broker/checkpoint/bases.h"
 #include "broker/checkpoint/catalog.h"
 #include "broker/checkpoint/holdings.h"
 
@@ -19,6 +20,9 @@ struct capture {
 	bool git_used;
 	struct buf pages;
 	struct snapshot snapshot;
+	struct replica bases;
+	struct digest base_list; /* as in a checkpoint, like the next */
+	int64_t looked_ms;
 	uint64_t downloaded; /* bytes of files, over all looks */
 };
 

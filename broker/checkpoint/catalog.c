@@ -51,6 +51,8 @@ static int read_entry(struct checkpoint *checkpoint, const struct store *store, 
 	found.files = wire_u64(&wire);
 	found.bytes = wire_u64(&wire);
 	struct span pages = wire_bytes(&wire);
+	wire_raw(&wire, found.base_list.bytes, DIGEST_BYTES);
+	found.looked_ms = (int64_t)wire_u64(&wire);
 	struct digest stated,
 		sum = digest_of((struct span){ buf_str(&bytes), bytes.len - wire.left });
 	wire_raw(&wire, stated.bytes, DIGEST_BYTES);
@@ -141,6 +143,8 @@ int catalog_add(struct checkpoint *checkpoint, const struct store *store, const 
 	wire_put_u64(&bytes, checkpoint->files);
 	wire_put_u64(&bytes, checkpoint->bytes);
 	wire_put_bytes(&bytes, buf_span(&checkpoint->pages));
+	buf_add(&bytes, checkpoint->base_list.bytes, DIGEST_BYTES);
+	wire_put_u64(&bytes, (uint64_t)checkpoint->looked_ms);
 	struct digest sum = digest_of(buf_span(&bytes));
 	buf_add(&bytes, sum.bytes, DIGEST_BYTES);
 	return write_file(store, sandbox, checkpoint->id, buf_span(&bytes), err);

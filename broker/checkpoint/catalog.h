@@ -10,8 +10,10 @@ struct checkpoint {
 	int64_t time_ms;
 	int64_t created_ms; /* of its sandbox, which tells it from earlier ones of that name */
 	char *message;
-	uint64_t files, bytes; /* outside .git */
-	struct buf pages;      /* their digests */
+	uint64_t files, bytes;	 /* outside .git */
+	struct buf pages;	 /* their digests */
+	struct digest base_list; /* see bases.h; zeros if it would be empty */
+	int64_t looked_ms;	 /* when its files were listed */
 };
 
 struct catalog {

@@ -113,6 +113,8 @@ int checkpoint_renew(char id[CHECKPOINT_ID_SIZE], struct call *call, const struc
 	const struct checkpoint *newest = catalog_newest_of(&capture.catalog, record);
 	if (!newest)
 		return 0;
+	capture.base_list = newest->base_list;
+	capture.looked_ms = newest->looked_ms;
 	AUTO_CHECKPOINT struct checkpoint renewed = { 0 };
 	AUTO_FREE char *message =
 		xasprintf("same as %s, the last before %s", newest->id, call->method);

@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "broker/checkpoint/bases.h"
 #include "broker/checkpoint/catalog.h"
 #include "broker/checkpoint/holdings.h"
 
@@ -55,7 +56,8 @@ static int expire_sandbox(struct expiry *expiry, const char *sandbox, struct err
 			continue;
 		kept++;
 		if (holdings_add_pages(&expiry->needed, &expiry->store,
-				       buf_span(&checkpoint->pages), err) < 0)
+				       buf_span(&checkpoint->pages), err) < 0 ||
+		    bases_hold(&expiry->needed, &expiry->store, &checkpoint->base_list, err) < 0)
 			return err_wrap(err, "checkpoint %s", checkpoint->id);
 	}
 	return kept > 0 || spares_newest ? 0 : dir_remove_tree(sandboxes_fd, sandbox, err);

@@ -7,6 +7,7 @@
 #include "broker/bridge/bridge.h"
 #include "broker/bridge/gate.h"
 #include "broker/checkpoint/capture.h"
+#include "broker/checkpoint/rebase.h"
 #include "broker/checkpoint/restore_reach.h"
 #include "broker/mirror/visit.h"
 #include "broker/params.h"
@@ -24,6 +25,7 @@ struct restore {
 	struct capture capture;
 	struct checkpoint target;
 	struct snapshot snapshot; /* the target's */
+	struct replica bases;	  /* likewise */
 	struct ignore *ignore;	  /* by the target's rule files */
 	bool forced;
 	bool has_reach; /* from an earlier try, which may have changed the rules */
@@ -38,6 +40,7 @@ static void restore_clear(struct restore *restore)
 	capture_clear(&restore->capture);
 	checkpoint_clear(&restore->target);
 	snapshot_clear(&restore->snapshot);
+	replica_clear(&restore->bases);
 	ignore_free(restore->ignore);
 	strv_clear(&restore->reach);
 	free(restore->steps);
@@ -72,8 +75,11 @@ static int choose(struct restore *restore, const char *id, struct err *err)
 	}
 	if (catalog_find(&restore->target, &capture->store, id, err) < 0)
 		return -1;
+	replica_init(&restore->bases, -1, &(struct replica_hooks){ 0 });
 	if (store_read_snapshot(&restore->snapshot, &capture->store,
-				buf_span(&restore->target.pages), err) < 0)
+				buf_span(&restore->target.pages), err) < 0 ||
+	    bases_read(&restore->bases, &capture->store, &restore->target.base_list,
+		       &restore->snapshot, err) < 0)
 		return err_wrap(err, "checkpoint %s", id);
 	restore->ignore = ignore_new();
 	for (size_t i = 0; i < restore->snapshot.count; i++)
@@ -253,8 +259,11 @@ static int restore_files(struct restore *restore, struct err *err)
 		      (check_content(restore, err) < 0 || note_start(restore, err) < 0 ||
 		       (can_keep && keep_present(restore, err) < 0) ||
 		       catalog_set_inherited(&capture->store, capture->record, &restore->target,
-					     err) < 0 ||
-		       carry_out(&left, restore, err) < 0);
+					     err) < 0);
+	AUTO_REBASE struct rebase rebase = { 0 };
+	failed = failed ||
+		 rebase_begin(&rebase, capture, &restore->target, &restore->bases, err) < 0 ||
+		 (restore->step_count > 0 && carry_out(&left, restore, err) < 0);
 	call_set_stream(call, NULL);
 	call_set(call, "leftAlone", checkpoint_describe_paths(&left));
 	strv_clear(&left.names);

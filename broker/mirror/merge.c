@@ -17,6 +17,7 @@
 #define BASES_FOLDER "bases"
 /* A pulled version waits under this name, as a pull that is cut off needs the old base again. */
 #define NEXT_SUFFIX ".next"
+#define RESTORED_SUFFIX ".restored"
 #define MERGED_NAME "merged"
 
 static bool is_mergeable(struct span content)
@@ -63,13 +64,22 @@ static bool advance_base(struct buf *out, const struct mirror *mirror,
 	return true;
 }
 
+bool merge_read_kept(struct buf *out, int dir_fd, const char *path, const struct version *version)
+{
+	static const char *const suffixes[] = { "", NEXT_SUFFIX, RESTORED_SUFFIX };
+	for (size_t i = 0; i < ARRAY_LEN(suffixes); i++) {
+		AUTO_FREE char *name = base_name(path, suffixes[i]);
+		buf_truncate(out, 0);
+		if (read_version(out, dir_fd, name, version))
+			return true;
+	}
+	return false;
+}
+
 static bool read_base(struct buf *out, const struct mirror *mirror, const struct arrival *arrival)
 {
-	if (advance_base(out, mirror, arrival))
-		return true;
-	buf_truncate(out, 0);
-	AUTO_FREE char *name = base_name(arrival->path, "");
-	return read_version(out, mirror->dir_fd, name, &arrival->base);
+	return advance_base(out, mirror, arrival) ||
+	       merge_read_kept(out, mirror->dir_fd, arrival->path, &arrival->base);
 }
 
 static void store_base(const struct mirror *mirror, const char *path, const char *suffix,
@@ -87,6 +97,13 @@ void merge_keep_base(const struct mirror *mirror, const char *path, int dir_fd, 
 	AUTO_BUF struct buf content = { 0 };
 	if (read_text(&content, dir_fd, name))
 		store_base(mirror, path, "", buf_span(&content));
+}
+
+void merge_keep_restored_base(const struct mirror *mirror, const char *path, int fd)
+{
+	AUTO_BUF struct buf content = { 0 };
+	if (fd_read_all(&content, fd, MERGE_MAX_BYTES) == 0 && is_mergeable(buf_span(&content)))
+		store_base(mirror, path, RESTORED_SUFFIX, buf_span(&content));
 }
 
 void merge_keep_next_base(const struct mirror *mirror, const struct delivery *delivery,
@@ -107,10 +124,8 @@ bool merge_lacks_base(struct mirror *mirror, const struct arrival *arrival)
 	       !read_base(&base, mirror, arrival);
 }
 
-static int ask_for(struct stream *stream, const struct strv *paths, struct err *err)
+int merge_send_paths(struct stream *stream, const struct strv *paths, struct err *err)
 {
-	if (stream_send(stream, OP_SEED_READ, NO_PAYLOAD, err) < 0)
-		return -1;
 	for (size_t i = 0; i < paths->count; i++) {
 		AUTO_BUF struct buf payload = { 0 };
 		wire_put_str(&payload, paths->items[i]);
@@ -133,7 +148,8 @@ void merge_fetch_bases(struct strv *paths, struct visit *visit, const struct del
 	struct err ignored;
 	struct message message;
 	AUTO_STREAM struct stream *stream = passage_open_without_turn(visit->passage);
-	if (ask_for(stream, paths, &ignored) < 0)
+	if (stream_send(stream, OP_SEED_READ, NO_PAYLOAD, &ignored) < 0 ||
+	    merge_send_paths(stream, paths, &ignored) < 0)
 		return;
 	for (size_t i = 0;
 	     i < paths->count && stream_expect(&message, stream, MSG_SEEDED, &ignored) == 0; i++) {

@@ -12,6 +12,12 @@ void merge_keep_base(const struct mirror *mirror, const char *path, int dir_fd, 
 /* The same for a version that is being pulled. The base that it came from stays usable too. */
 void merge_keep_next_base(const struct mirror *mirror, const struct delivery *delivery,
 			  const struct arrival *arrival);
+/* The same for a base that a restore brings back, read from fd. */
+void merge_keep_restored_base(const struct mirror *mirror, const char *path, int fd);
+/* Replaces `out` with that version's content, if the mirror's folder has a copy. */
+bool merge_read_kept(struct buf *out, int dir_fd, const char *path, const struct version *version);
+/* Sends what follows OP_SEED_READ. */
+int merge_send_paths(struct stream *stream, const struct strv *paths, struct err *err);
 /* Whether both sides changed the file, and the gateway has no copy of what they started from. */
 bool merge_lacks_base(struct mirror *mirror, const struct arrival *arrival);
 /* Asks the seed for the bases that the batch lacks, and replaces `paths` with the set of those. */

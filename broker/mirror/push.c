@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/random.h"
+#include "broker/mirror/push_times.h"
 #include "sync/delivery.h"
 
 /* Bounds the memory that a host can make the daemon spend on its base. */
@@ -51,6 +52,7 @@ static int send_changes(struct visit *visit, struct stream *stream, struct chang
 	AUTO_SENDER struct sender sender = { .stream = stream, .root_fd = replica->root_fd };
 	for (size_t i = 0; i < changes->count; i++) {
 		struct change *change = &changes->items[i];
+		push_times_note(visit->mirror->dir_fd, change->path);
 		int sent = transfer_send(&sender, change, err);
 		if (sent < 0)
 			return -1;

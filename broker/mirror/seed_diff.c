@@ -5,6 +5,7 @@
 #include "broker/mirror/git_patch.h"
 #include "broker/mirror/judge.h"
 #include "broker/mirror/push.h"
+#include "broker/mirror/restored.h"
 
 #define PATCH_MAX_BYTES (24 * MIB)
 #define MAX_FILES_LISTED 10000
@@ -12,6 +13,7 @@
 struct diff {
 	struct visit *visit;
 	struct buf *patch; /* NULL if only the counts are wanted */
+	struct replica *restored;
 	json_t *files;
 	uint64_t file_count;
 	struct patch_counts totals;
@@ -82,6 +84,9 @@ static int take_difference(struct diff *diff, struct stream *stream, struct wire
 		remarks_add(&diff->skipped, path, flaw.len ? flaw.data : "it is not a file");
 		return 0;
 	}
+	if (!restored_rebase(&then, &before, diff->restored, diff->visit->mirror->dir_fd, path, now,
+			     buf_span(&after)))
+		return 0;
 	struct patch_counts counts = { 0 };
 	if (patch_write(diff->patch, &counts, path, (struct patch_side){ then, buf_span(&before) },
 			(struct patch_side){ now, buf_span(&after) }, err) < 0)
@@ -127,11 +132,14 @@ int seed_diff(struct visit *visit, bool counts_only, struct err *err)
 	struct call *call = visit->call;
 	AUTO_BUF struct buf patch = { 0 };
 	json_auto_t *files = json_array(), *skipped = json_array();
+	__attribute__((cleanup(replica_clear))) struct replica restored = { 0 };
 	struct diff diff = { .visit = visit,
+			     .restored = &restored,
 			     .patch = counts_only ? NULL : &patch,
 			     .files = files,
 			     .skipped.list = skipped };
-	if (ask(visit, err) < 0 || take_differences(&diff, call->stream, err) < 0)
+	if (ask(visit, err) < 0 || restored_read(&restored, visit->mirror->dir_fd, err) < 0 ||
+	    take_differences(&diff, call->stream, err) < 0)
 		return -1;
 	json_object_update_new(call->result,
 			       json_pack("{s:O,s:I,s:I,s:I,s:O,s:I}", "files", files, "fileCount",

@@ -100,10 +100,10 @@ def test_a_checkpoint_costs_what_changed(remote):
     first = objects(remote)
     remote.sh("printf fresh >d3/f3")
     assert remote.json("checkpoint")["downloadedBytes"] == len("fresh")
-    assert len(objects(remote) - first) == 2  # the file, and one page of the list
+    assert len(objects(remote) - first) == 3  # the file, one page of the list, and the bases
     remote.sh("printf fresh >d3/f3", "--session", "other")
     assert remote.json("checkpoint", "--session", "other")["downloadedBytes"] == len("fresh")
-    assert len(objects(remote) - first) == 2
+    assert len(objects(remote) - first) == 3
 
 
 def test_only_content_that_a_sandbox_had_is_taken_by_its_digest(remote):

@@ -85,11 +85,19 @@ class Recreate(Scene):
         assert not self.remote.parent.exists()
         self.check_workspace()
         self.broker.run("restore")
+        self.check_restored()
+
+    def check_restored(self):
         assert self.state() == self.work
 
 
 class RecreateMirror(Recreate):
     mode = "mirror"
+
+    def check_restored(self):
+        """The commits come back, and the local edit is not reverted."""
+        assert self.state() == (files(self.local), self.work[1])
+        assert files(self.local)["clash"] == ("file", b"local\n")
 
     def prepare(self):
         self.sh("echo sandbox >clash")

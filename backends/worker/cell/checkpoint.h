@@ -3,6 +3,12 @@
 
 #include "backends/checkpoint_protocol.h"
 #include "backends/worker/cell/place.h"
+#include "sync/replica.h"
+#include "sync/snapshot.h"
 
 int checkpoint_serve_snapshot(const struct place *place, struct stream *stream, struct err *err);
+/* Fills an empty replica from the stored index, so it waits for no turn. */
+int checkpoint_load_bases(struct replica *bases, const struct place *place, struct err *err);
+int checkpoint_send_bases(struct replica *bases, const struct snapshot *snapshot, int tree_fd,
+			  struct stream *stream, struct err *err);
 int checkpoint_serve_restore(const struct place *place, struct stream *stream, struct err *err);

@@ -14,6 +14,7 @@
 struct offer {
 	int tree_fd;
 	struct snapshot snapshot;
+	struct replica bases;
 	struct difference changed, ignored, skipped, unreadable;
 	bool git_used;
 	size_t *page_starts, page_count;
@@ -23,6 +24,7 @@ static void offer_clear(struct offer *offer)
 {
 	fd_drop(&offer->tree_fd);
 	snapshot_clear(&offer->snapshot);
+	replica_clear(&offer->bases);
 	strv_clear(&offer->changed.names);
 	strv_clear(&offer->ignored.names);
 	strv_clear(&offer->skipped.names);
@@ -88,6 +90,10 @@ static int list_file(void *context, const struct inventory_entry *entry, struct 
 
 static int list(struct offer *offer, const struct place *place, struct err *err)
 {
+	/* First, as a base that is behind the files is safe, and one that is ahead is not. */
+	replica_init(&offer->bases, -1, &(struct replica_hooks){ 0 });
+	if (checkpoint_load_bases(&offer->bases, place, err) < 0)
+		return -1;
 	AUTO_INVENTORY struct inventory *inventory = inventory_take(place, err);
 	if (!inventory)
 		return -1;
@@ -144,9 +150,12 @@ static int send_file(const struct offer *offer, struct sender *sender, size_t nu
 	return transfer_send_from(sender, &change, 0600, fd, "", err) < 0 ? -1 : 0;
 }
 
-static int answer(const struct offer *offer, struct sender *sender, const struct message *message,
+static int answer(struct offer *offer, struct sender *sender, const struct message *message,
 		  struct err *err)
 {
+	if (message->type == MSG_WANT_BASES)
+		return checkpoint_send_bases(&offer->bases, &offer->snapshot, offer->tree_fd,
+					     sender->stream, err);
 	bool pages = message->type == MSG_WANT_PAGES;
 	if (!pages && message->type != MSG_WANT_FILES)
 		return stream_unexpected(message, err);

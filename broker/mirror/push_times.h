@@ -1,0 +1,14 @@
+/*
+ * When each path was last pushed, which tells a restore local work from the sandbox's own. It is
+ * the time of an empty file in the mirror's folder, dir_fd.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Nothing is noted before this, so a mirror without checkpoints pays nothing. */
+void push_times_start(int dir_fd);
+void push_times_note(int dir_fd, const char *path);
+/* True also if that cannot be told. */
+bool push_times_is_after(int dir_fd, const char *path, int64_t wall_ms);
