@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "sync/seed.h"
 
 #include <fcntl.h>
@@ -117,6 +118,13 @@ static int make_folder(int parent_fd, const char *name, struct err *err)
 	return fd_take(&fd);
 }
 
+/* A failure shows in the last flush, which is made through a descriptor of its own. */
+static void *flush_early(void *fd)
+{
+	syncfs(*(int *)fd);
+	return NULL;
+}
+
 static int receive_repository(struct stream *stream, int stage_fd, int tree_fd, struct err *err)
 {
 	struct message next;
@@ -124,6 +132,8 @@ static int receive_repository(struct stream *stream, int stage_fd, int tree_fd, 
 		return -1;
 	if (next.type != MSG_READY)
 		return next.type == MSG_DONE ? 0 : stream_unexpected(&next, err);
+	__attribute__((cleanup(task_finish))) struct task flushing = { 0 };
+	task_start(&flushing, flush_early, &stage_fd);
 	AUTO_FD int git_fd = make_folder(tree_fd, ".git", err);
 	AUTO_FD int scratch_fd = git_fd < 0 ? -1 : make_folder(stage_fd, "repository", err);
 	if (scratch_fd < 0 || seed_receive(stream, git_fd, scratch_fd, err) < 0)
