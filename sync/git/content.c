@@ -1,5 +1,12 @@
 #include "sync/git/content.h"
 
+#include "base/fd.h"
+
+#include <fcntl.h>
+
+/* Enough for a type and a size. */
+#define HEAD_MAX_BYTES 32
+
 int content_check_size(git_odb *odb, const struct selected *item, struct err *err)
 {
 	size_t size;
@@ -24,47 +31,88 @@ EVP_MD_CTX *content_start_sha1(struct err *err)
 
 void content_close(struct content *content)
 {
-	git_odb_stream_free(content->loose);
-	EVP_MD_CTX_free(content->sum);
 	git_odb_object_free(content->whole);
+	fd_drop(&content->loose_fd);
+	inflateEnd(&content->zlib);
+	EVP_MD_CTX_free(content->sum);
 }
 
-int content_open(struct content *content, git_odb *odb, const struct selected *item,
+static int damaged(const struct content *content, struct err *err)
+{
+	return err_set(err, ERR_IO, "git's object %s is damaged",
+		       git_oid_tostr_s(&content->item->id));
+}
+
+static bool inflate_exactly(void *out, struct content *content, size_t len)
+{
+	z_stream *zlib = &content->zlib;
+	zlib->next_out = out;
+	zlib->avail_out = (uInt)len;
+	for (int status = Z_OK; zlib->avail_out > 0; status = inflate(zlib, Z_NO_FLUSH)) {
+		if (status != Z_OK)
+			return false;
+		if (zlib->avail_in > 0)
+			continue;
+		ssize_t got =
+			fd_read(content->loose_fd, content->deflated, sizeof(content->deflated));
+		zlib->next_in = content->deflated;
+		zlib->avail_in = got > 0 ? (uInt)got : 0;
+	}
+	return EVP_DigestUpdate(content->sum, out, len);
+}
+
+static int start_loose(struct content *content, struct err *err)
+{
+	if (inflateInit(&content->zlib) != Z_OK)
+		return err_set(err, ERR_INTERNAL, "cannot start zlib");
+	if (!(content->sum = content_start_sha1(err)))
+		return -1;
+	char head[HEAD_MAX_BYTES];
+	size_t len = 0;
+	do {
+		if (len == sizeof(head) || !inflate_exactly(head + len, content, 1))
+			return damaged(content, err);
+	} while (head[len++]);
+	char *digits = head;
+	if (git_object_string2type(strsep(&digits, " ")) != content->item->type || !digits)
+		return damaged(content, err);
+	content->size = strtoull(digits, NULL, 10);
+	return 0;
+}
+
+int content_open(struct content *content, git_odb *odb, int objects_fd, const struct selected *item,
 		 struct err *err)
 {
-	if (git_odb_open_rstream(&content->loose, &content->size, &content->type, odb, &item->id) ==
-	    0) {
-		AUTO_FREE char *head =
-			xasprintf("%s %zu", git_object_type2string(content->type), content->size);
-		content->sum = content_start_sha1(err);
-		return content->sum && EVP_DigestUpdate(content->sum, head, strlen(head) + 1) ? 0 :
-												-1;
-	}
-	content->loose = NULL;
+	char path[GIT_OID_HEXSZ + 2] = "";
+	git_oid_pathfmt(path, &item->id);
+	*content = (struct content){ .item = item,
+				     .loose_fd = openat(objects_fd, path,
+							O_RDONLY | O_NONBLOCK | O_CLOEXEC) };
+	if (content->loose_fd >= 0)
+		return start_loose(content, err);
 	if (content_check_size(odb, item, err) < 0)
 		return -1;
 	if (git_odb_read(&content->whole, odb, &item->id) < 0)
 		return handle_failure(err, "read an object");
-	content->type = git_odb_object_type(content->whole);
 	content->size = git_odb_object_size(content->whole);
-	return 0;
+	return git_odb_object_type(content->whole) == item->type ? 0 : damaged(content, err);
 }
 
-const void *content_read(char *spare, const struct content *content, size_t at, size_t len,
-			 const git_oid *id)
+static bool fits_its_name(struct content *content)
 {
-	if (content->whole)
-		return (const char *)git_odb_object_data(content->whole) + at;
-	for (size_t filled = 0; filled < len;) {
-		int got = git_odb_stream_read(content->loose, spare + filled, len - filled);
-		if (got <= 0)
-			return NULL;
-		filled += (size_t)got;
-	}
-	EVP_DigestUpdate(content->sum, spare, len);
-	if (at + len < content->size)
-		return spare;
 	git_oid sum;
-	EVP_DigestFinal_ex(content->sum, sum.id, NULL);
-	return git_oid_equal(&sum, id) ? spare : NULL;
+	return EVP_DigestFinal_ex(content->sum, sum.id, NULL) &&
+	       git_oid_equal(&sum, &content->item->id);
+}
+
+const void *content_read(void *spare, struct content *content, size_t len, struct err *err)
+{
+	content->given += len;
+	if (content->whole)
+		return (const char *)git_odb_object_data(content->whole) + content->given - len;
+	if (inflate_exactly(spare, content, len) &&
+	    (content->given < content->size || fits_its_name(content)))
+		return spare;
+	damaged(content, err);
+	return NULL;
 }

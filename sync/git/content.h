@@ -4,25 +4,27 @@
 #include "sync/git/selection.h"
 
 #include <openssl/evp.h>
+#include <zlib.h>
 
 /* The limit on a packed object, which libgit2 reads only whole. */
 #define CONTENT_MAX_BYTES (1024 * MIB)
 
-/* A loose object is read in pieces, and hashed here: OpenSSL is several times as fast. */
+/* A loose object is inflated and hashed here, in pieces: libgit2 takes three times as long. */
 struct content {
-	git_odb_stream *loose;
-	EVP_MD_CTX *sum;
+	const struct selected *item;
+	size_t size, given;
 	git_odb_object *whole;
-	git_object_t type;
-	size_t size;
+	int loose_fd;
+	z_stream zlib;
+	EVP_MD_CTX *sum;
+	uint8_t deflated[16 * KIB];
 };
 
-/* Starts zeroed, and is closed after a failure too. */
-int content_open(struct content *content, git_odb *odb, const struct selected *item,
+/* objects_fd is the repository's folder of objects. Needs closing after a failure too. */
+int content_open(struct content *content, git_odb *odb, int objects_fd, const struct selected *item,
 		 struct err *err);
-/* Returns the next `len` bytes, which lie at `at`, or NULL if the object is not that of `id`. */
-const void *content_read(char *spare, const struct content *content, size_t at, size_t len,
-			 const git_oid *id);
+/* Returns the next `len` bytes, perhaps in `spare`, or NULL if the object is damaged. */
+const void *content_read(void *spare, struct content *content, size_t len, struct err *err);
 void content_close(struct content *content);
 
 int content_check_size(git_odb *odb, const struct selected *item, struct err *err);

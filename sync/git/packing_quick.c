@@ -1,6 +1,7 @@
 #include "sync/git/packing.h"
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/wire.h"
 #include "sync/git/content.h"
 #include "sync/git/packed.h"
@@ -23,7 +24,7 @@ struct placed {
 struct writer {
 	const struct selection *selection;
 	bool *is_copied; /* for each of its items */
-	int fd;
+	int objects_fd, fd;
 	EVP_MD_CTX *sum;
 	struct buf waiting;
 	uint64_t offset;
@@ -33,6 +34,7 @@ struct writer {
 
 static void writer_clear(struct writer *writer)
 {
+	fd_drop(&writer->objects_fd);
 	fd_drop(&writer->fd);
 	EVP_MD_CTX_free(writer->sum);
 	buf_clear(&writer->waiting);
@@ -80,11 +82,11 @@ static void begin_object(struct writer *writer, const git_oid *id)
 static int put_object(struct writer *writer, git_odb *odb, const struct selected *item,
 		      struct err *err)
 {
-	__attribute__((cleanup(content_close))) struct content content = { 0 };
-	if (content_open(&content, odb, item, err) < 0)
+	__attribute__((cleanup(content_close))) struct content content;
+	if (content_open(&content, odb, writer->objects_fd, item, err) < 0)
 		return -1;
 	begin_object(writer, &item->id);
-	put_object_head(writer, content.type, content.size);
+	put_object_head(writer, item->type, content.size);
 	put(writer, "\x78\x01", 2);
 	char spare[BLOCK_BYTES];
 	uLong check = 1;
@@ -93,11 +95,9 @@ static int put_object(struct writer *writer, git_odb *odb, const struct selected
 		uint16_t len = (uint16_t)(left < BLOCK_BYTES ? left : BLOCK_BYTES);
 		uint16_t lengths[] = { htole16(len), htole16((uint16_t)~len) };
 		uint8_t is_last = len == left;
-		const void *block =
-			content_read(spare, &content, content.size - left, len, &item->id);
+		const void *block = content_read(spare, &content, len, err);
 		if (!block)
-			return err_set(err, ERR_IO, "git's object %s is damaged",
-				       git_oid_tostr_s(&item->id));
+			return -1;
 		put(writer, &is_last, 1);
 		put(writer, lengths, sizeof(lengths));
 		put(writer, block, len);
@@ -186,9 +186,12 @@ int packing_write_quick(const struct selection *selection, const char *folder, s
 {
 	if (selection->wanted_count == 0)
 		return 0;
+	AUTO_FREE char *objects =
+		path_join(git_repository_commondir(selection->repository), "objects");
 	AUTO_FD int dir_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	__attribute__((cleanup(writer_clear))) struct writer writer = {
 		.selection = selection,
+		.objects_fd = open(objects, O_PATH | O_DIRECTORY | O_CLOEXEC),
 		.is_copied = xcalloc(selection->count, sizeof(bool)),
 		.fd = openat(dir_fd, UNNAMED, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444),
 	};
