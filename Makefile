@@ -5,6 +5,10 @@ PREFIX ?= /usr/local
 CFLAGS ?= -O2 -g
 WORKER_CC ?= musl-gcc
 ARCH := $(shell uname -m)
+# The worker is also built for the other processor, once `make deps DEPS=cross` has run.
+CROSS_ARCH := $(if $(filter aarch64,$(ARCH)),x86_64,aarch64)
+CROSS_CC ?= $(CROSS_ARCH)-linux-gnu-gcc
+CROSS_ROOT ?= build/cross-$(CROSS_ARCH)
 MAKEFLAGS += --no-builtin-rules
 .DELETE_ON_ERROR:
 
@@ -45,7 +49,10 @@ DAEMON_LIBS = $(call libs_of,jansson yaml-0.1 sqlite3 libcrypto libzstd libgit2 
 
 HELPERS := $(BUILD)/libexec/sandbox-broker
 WORKER := $(HELPERS)/sandbox-worker-$(ARCH)
-PROGRAMS := $(BUILD)/bin/sandbox $(HELPERS)/sandbox-daemon $(HELPERS)/sandbox-ssh $(WORKER)
+CAN_CROSS := $(and $(wildcard $(CROSS_ROOT)/musl.specs),$(shell command -v $(firstword $(CROSS_CC))))
+CROSS_WORKER := $(if $(SANITIZE),,$(if $(CAN_CROSS),$(HELPERS)/sandbox-worker-$(CROSS_ARCH)))
+PROGRAMS := $(BUILD)/bin/sandbox $(HELPERS)/sandbox-daemon $(HELPERS)/sandbox-ssh $(WORKER) \
+	$(CROSS_WORKER)
 
 .PHONY: all install clean
 all: $(PROGRAMS) ## build everything
@@ -86,19 +93,29 @@ ifdef SANITIZE
 $(WORKER): $(call objects_of,$(WORKER_SOURCES)) $(call archives_of,sync base)
 	$(call link,$(call libs_of,libzstd libcrypto))
 else
+# Takes the machine, its compiler, and the folder that holds its /usr.
 # musl's own headers come first; the kernel's, zstd's and OpenSSL's are found after them.
-MULTIARCH := $(shell $(CC) -print-multiarch)
-$(BUILD)/worker/%.o: %.c
-	@mkdir -p $(@D)
-	@echo "CC $< (worker)"
-	@$(WORKER_CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -O2 \
-		-idirafter /usr/include/$(MULTIARCH) -idirafter /usr/include -MMD -MP -c $< -o $@
+define static_worker
+$(BUILD)/worker/$(1)/%.o: %.c
+	@mkdir -p $$(@D)
+	@echo "CC $$< ($(1) worker)"
+	@$(2) $$(LANGUAGE) $$(WARNINGS) $$(HARDENING) -O2 \
+		-idirafter $(3)/usr/include/$(1)-linux-gnu -idirafter $(3)/usr/include -MMD -MP -c $$< -o $$@
 
-$(WORKER): $(patsubst %.c,$(BUILD)/worker/%.o,$(WORKER_SOURCES) $(call sources_in,sync base))
-	@mkdir -p $(@D)
-	@echo "LD $@"
-	@$(WORKER_CC) -static -s $(LINKING) $^ \
-		$(foreach lib,zstd crypto,$(shell $(CC) -print-file-name=lib$(lib).a)) -o $@
+$(HELPERS)/sandbox-worker-$(1): \
+		$(patsubst %.c,$(BUILD)/worker/$(1)/%.o,$(WORKER_SOURCES) $(call sources_in,sync base))
+	@mkdir -p $$(@D)
+	@echo "LD $$@"
+	@$(2) -static -s $$(LINKING) $$(LINKING_$(1)) $$^ \
+		$$(call static_libs_$(if $(3),cross,native),zstd crypto) -o $$@
+	$(if $(CAN_CROSS),,@echo 'For $(CROSS_ARCH) hosts too, run `make deps DEPS=cross` and build again.')
+endef
+# There libcrypto probes the processor with glibc's checked siglongjmp, whose buffer is as musl's.
+LINKING_aarch64 := -Wl,--undefined=siglongjmp,--defsym=__longjmp_chk=siglongjmp
+static_libs_native = $(foreach lib,$(1),$(shell $(CC) -print-file-name=lib$(lib).a))
+static_libs_cross = $(patsubst %,$(CROSS_ROOT)/usr/lib/$(CROSS_ARCH)-linux-gnu/lib%.a,$(1))
+$(eval $(call static_worker,$(ARCH),$(WORKER_CC),))
+$(eval $(call static_worker,$(CROSS_ARCH),$(CROSS_CC) -specs $(CROSS_ROOT)/musl.specs,$(CROSS_ROOT)))
 endif
 
 # tests/unit/<layer>/<name>.c is one cmocka program, linked with its layer and those it may use.

@@ -226,10 +226,15 @@ static int on_unsupported(struct bootstrap *run, const char *system, struct err 
 		buf_printf(&machines, "%s%s", i ? " or " : "", run->workers[i].machine);
 	err_set(err, ERR_UNSUPPORTED, "there is no worker for the host's system, %s",
 		*system ? system : "which uname does not name");
-	return err_hint(err,
-			"Use a Linux host on %s. For Linux on another processor, build "
-			"sandbox-broker there and copy its " WORKER_PREFIX "* beside this one's.",
-			buf_str(&machines));
+	if (text_equal(system, "Linux x86_64") || text_equal(system, "Linux aarch64"))
+		return err_hint(err,
+				"This build has a worker only for %s. Run `make deps DEPS=cross`, "
+				"then build and install sandbox-broker again.",
+				buf_str(&machines));
+	if (text_starts_with(system, "Linux "))
+		return err_hint(err, "Use a host with 64-bit Linux on x86_64 or aarch64.");
+	return err_hint(err, "The worker needs Linux on x86_64 or aarch64. Run that in a virtual "
+			     "machine on the host, and make the virtual machine the target.");
 }
 
 static const struct {

@@ -3,6 +3,10 @@
 # Usage: deps.sh [--missing] SET...    (--missing only prints them)
 set -euo pipefail
 
+cross_arch=aarch64
+[[ $(uname -m) != aarch64 ]] || cross_arch=x86_64
+cross_root=${CROSS_ROOT:-build/cross-$cross_arch}
+
 # A package counts as present if its probe passes, however it was installed.
 readonly PACKAGES="
 build make                 command make
@@ -20,6 +24,8 @@ build libsqlite3-dev       library sqlite3
 build libzstd-dev          library libzstd
 build libxxhash-dev        library libxxhash
 build libutf8proc-dev      library libutf8proc
+cross gcc-${cross_arch/_/-}-linux-gnu command $cross_arch-linux-gnu-gcc
+qemu  qemu-user            command qemu-$cross_arch
 sshd  openssh-server       file    /usr/sbin/sshd
 sshd  openssh-client       command ssh-keygen
 sshd  python3              file    /usr/bin/python3
@@ -99,7 +105,10 @@ if [[ ${1:-} == --missing ]]; then
 fi
 for set in "$@"; do
 	[[ $PACKAGES == *$'\n'"$set "* ]] ||
-		fail "There is no set '$set'." "Use build, sshd, test, bench, lint or openclaw."
+		fail "There is no set '$set'." "Use build, cross, sshd, test, qemu, bench, lint or openclaw."
 done
 mapfile -t missing < <(missing_from "$@")
 ((${#missing[@]} == 0)) || "$action" "${missing[@]}"
+if [[ $action != echo && " $* " == *" cross "* && ! -e $cross_root/musl.specs ]]; then
+	bash "$(dirname "$0")/cross_libraries.sh" "$cross_arch" "$cross_root"
+fi

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -22,7 +23,11 @@ int reaper_init(struct reaper *reaper)
 	sigprocmask(SIG_BLOCK, &child_ended, NULL);
 	*reaper = (struct reaper){ .signal_fd =
 					   signalfd(-1, &child_ended, SFD_CLOEXEC | SFD_NONBLOCK) };
-	return reaper->signal_fd < 0 ? -1 : prctl(PR_SET_CHILD_SUBREAPER, 1);
+	if (reaper->signal_fd < 0)
+		return -1;
+	/* Only an emulator does not know this call. Commands still run there, but orphans escape.
+	 */
+	return prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 && errno != EINVAL ? -1 : 0;
 }
 
 bool reaper_collect(struct reaper *reaper)

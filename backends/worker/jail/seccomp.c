@@ -247,8 +247,10 @@ int seccomp_enter(enum isolation_level level, enum jail_network network, pid_t c
 
 	AUTO_FREE struct sock_filter *steps = program.steps;
 	struct sock_fprog filter = { .len = (unsigned short)program.count, .filter = steps };
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter, 0, 0) < 0)
-		return err_sys(err, "cannot filter the jail's system calls");
-	return 0;
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter, 0, 0) == 0)
+		return 0;
+	err_sys(err, "cannot filter the jail's system calls");
+	return err_hint(err, "Use a host whose kernel has seccomp filters, which emulators lack, "
+			     "or set isolation.mode to off to run with no jail.");
 }
