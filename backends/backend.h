@@ -35,6 +35,7 @@ struct errand {
 	const struct caller *caller;
 	const char *state_dir;
 	const char *sandbox, *owner;
+	bool is_recorded; /* it has been made before */
 };
 
 enum premises_state { PREMISES_MISSING, PREMISES_STOPPED, PREMISES_RUNNING };

@@ -43,6 +43,9 @@ int outcome_unknown(const char *cause, struct err *err);
 #define VISIBLE_WORKSPACE "/workspace"
 #define VISIBLE_AGENT "/agent"
 
+/* With this in the worker's environment, commands get the rest of that too. */
+#define KEEP_ENV_VARIABLE "SANDBOX_KEEP_ENV"
+
 /* The folders of a root. */
 #define ROOT_WORKSPACE "workspace"
 #define ROOT_AGENT "agent"
@@ -55,7 +58,8 @@ enum message_type {
 	 * Requests to the steward, each a stream's first message.
 	 *
 	 * > OP_CREATE: str base ("~/" allowed), str name, str owner, str seed folder
-	 *   (ROOT_WORKSPACE, ROOT_AGENT or "" for no seed), u8 starter.
+	 *   (ROOT_WORKSPACE, ROOT_AGENT or "" for no seed), u8 starter, then for each of those two
+	 *   a str: the folder outside the root that takes its place, or "".
 	 * < MSG_DONE: str root, u8 existed. Or, if a seed is needed, first:
 	 * < MSG_READY, > the seed (sync/seed.h), > MSG_DONE or else MSG_READY and a seed of the
 	 *   seed folder's .git. With `starter`, < MSG_READY and > a seed of ROOT_WORKSPACE's first
@@ -275,7 +279,7 @@ enum change_guard {
 
 /* Sent with every request, so that a cell needs no config of its own. Strings are borrowed. */
 struct cell_settings {
-	/* Folders used in place, or "" for the root's own. */
+	/* Folders outside the root, or "" for the root's own. */
 	const char *workspace_dir, *agent_dir;
 	/* The workspace's paths on the gateway, as configured and real: tools accept them too. */
 	const char *gateway_workspace, *gateway_workspace_real;

@@ -13,6 +13,17 @@
 
 /* How often to look whether the program has ended, while something it left holds its output. */
 #define EXIT_LOOK_MS 50
+#define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin"
+
+char *provider_find(const char *name, const struct settings *settings, const struct caller *caller)
+{
+	struct err same_as_missing;
+	AUTO_FREE char *base = settings->config_path ? path_parent(settings->config_path) : NULL;
+	AUTO_FREE char *path =
+		strchr(name, '/') ? caller_path(caller, name, base, &same_as_missing) :
+				    spawn_find(name, caller_getenv(caller, "PATH") ?: SYSTEM_PATH);
+	return path && access(path, X_OK) == 0 ? mem_take(&path) : NULL;
+}
 
 void provider_answer_clear(struct provider_answer *answer)
 {

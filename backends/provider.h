@@ -4,8 +4,12 @@
 #include "base/buf.h"
 #include "base/err.h"
 #include "base/strv.h"
+#include "config/settings.h"
 
 #define PROVIDER_MAX_OUTPUT_BYTES (16 * MIB)
+
+/* The path of a program that the config names, by a path or for the caller's PATH; or NULL. */
+char *provider_find(const char *name, const struct settings *settings, const struct caller *caller);
 
 /* Starts zeroed. */
 struct provider_answer {

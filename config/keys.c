@@ -3,6 +3,7 @@
 #include "base/bind_spec.h"
 #include "base/endpoint.h"
 #include "base/text.h"
+#include "config/openshell_keys.h"
 #include "config/policy_keys.h"
 #include "config/settings.h"
 
@@ -484,6 +485,7 @@ static const struct key top_keys[] = {
 	ROW("agents", KEY_SECTION, .children = agents_keys),
 	ROW("session", KEY_SECTION, .flags = KEY_OPEN, .children = session_keys),
 	ROW("secrets", KEY_SECTION, .flags = KEY_OPEN, .children = secrets_keys),
+	ROW("plugins", KEY_SECTION, .flags = KEY_OPEN, .children = plugins_keys),
 	TOOLS_ROW,
 	{ 0 },
 };

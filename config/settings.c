@@ -5,6 +5,7 @@
 #include "config/agents.h"
 #include "config/flags.h"
 #include "config/layers.h"
+#include "config/openshell_keys.h"
 #include "config/policy.h"
 #include "config/policy_keys.h"
 #include "config/workspace.h"
@@ -104,7 +105,8 @@ static int store_all(struct settings *settings, const struct config *config,
 					  ORIGIN_FILE, 0 };
 	if (layers_store(settings, workspace_keys, &layers, err) < 0)
 		return -1;
-	if (store_sandbox(settings, layers, err) < 0)
+	if (store_sandbox(settings, layers, err) < 0 ||
+	    openshell_store(settings, root, layers, err) < 0)
 		return -1;
 	return store_tools(settings, config, layers, err);
 }
@@ -143,7 +145,10 @@ struct settings *settings_defaults(const struct config *config, const struct cal
 		.base = base,
 		.recorder = settings,
 	};
-	return store_sandbox(settings, layers, err) < 0 ? NULL : mem_take(&settings);
+	if (store_sandbox(settings, layers, err) < 0 ||
+	    openshell_store(settings, root, layers, err) < 0)
+		return NULL;
+	return mem_take(&settings);
 }
 
 void settings_free(struct settings *settings)
@@ -151,6 +156,7 @@ void settings_free(struct settings *settings)
 	if (!settings)
 		return;
 	layers_clear_target(settings, sandbox_keys);
+	layers_clear_target(settings, openshell_keys);
 	layers_clear_target(settings, workspace_keys);
 	layers_clear_target(settings, session_keys);
 	tools_clear(&settings->tools);
@@ -200,6 +206,19 @@ static int check_docker_binds(const struct settings *settings, struct err *err)
 	return settings_blame(settings, "docker.binds", err);
 }
 
+static int check_openshell_binds(const struct settings *settings, struct err *err)
+{
+	const char *name = settings->docker.binds.count	   ? "docker.binds" :
+			   settings->isolation.binds.count ? "isolation.binds" :
+							     NULL;
+	if (!name || !settings->sandboxed || !text_equal(settings->backend, "openshell"))
+		return 0;
+	err_set(err, ERR_CONFIG, "the openshell backend has no binds, but %s is set",
+		settings_origin(settings, name)->key);
+	err_hint(err, "Remove them, and put the files in the workspace or in the image.");
+	return settings_blame(settings, name, err);
+}
+
 int settings_check_call(const struct settings *settings, struct err *err)
 {
 	if (!settings->mode_is_set) {
@@ -215,5 +234,5 @@ int settings_check_call(const struct settings *settings, struct err *err)
 		err_hint(err, "Pass --session KEY; `--session main` runs without a sandbox.");
 		return settings_blame(settings, "mode", err);
 	}
-	return check_docker_binds(settings, err);
+	return check_openshell_binds(settings, err) < 0 ? -1 : check_docker_binds(settings, err);
 }

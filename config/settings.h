@@ -63,6 +63,16 @@ struct docker_settings {
 	struct strv binds;
 };
 
+/* plugins.entries.openshell.config. The folders are absolute and normal. */
+struct openshell_settings {
+	enum workspace_mode mode;
+	char *command, *from, *workspace_dir, *agent_dir;
+	char *gateway, *gateway_endpoint, *workspace, *policy; /* each may be NULL */
+	struct strv providers;
+	bool gpu, auto_providers;
+	double timeout_seconds;
+};
+
 enum origin_kind {
 	ORIGIN_DEFAULT, /* built in */
 	ORIGIN_FILE,
@@ -107,6 +117,7 @@ struct settings {
 	struct sync_settings sync;
 	struct isolation_settings isolation;
 	struct docker_settings docker;
+	struct openshell_settings openshell;
 	enum history_depth git_history;
 	bool git_clone, git_writable;
 	struct tools_settings tools;

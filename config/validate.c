@@ -324,6 +324,8 @@ static void check_value(struct validator *v, const struct key *key, const struct
 	case KEY_INTEGER:
 	case KEY_SIZE:
 		check_number(v, key, value);
+		if (key->check && value->number > 0)
+			break;
 		return;
 	case KEY_LIST:
 	case KEY_MAP:

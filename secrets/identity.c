@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/random.h"
+#include "base/strv.h"
 #include "base/text.h"
 
 #include <ctype.h>
@@ -23,7 +24,7 @@ struct identity_dir {
 	int parent_fd, fd;
 	char name[RANDOM_TOKEN_SIZE];
 	char *path;
-	char *files[IDENTITY_PART_COUNT];
+	struct strv files;
 };
 
 static const char *const file_names[IDENTITY_PART_COUNT] = {
@@ -101,15 +102,21 @@ const char *identity_dir_write(struct identity_dir *dir, enum identity_part part
 	AUTO_SECRET struct secret text = { 0 };
 	secret_set(&text, material);
 	identity_normalize(&text);
-	const char *name = file_names[part];
+	return identity_dir_put(dir, file_names[part], secret_span(&text), err);
+}
+
+const char *identity_dir_put(struct identity_dir *dir, const char *name, struct span content,
+			     struct err *err)
+{
 	/* Not synced: a key that never reaches the disk is all the better. */
 	AUTO_FD int fd = openat(dir->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (fd < 0 || fchmod(fd, 0600) < 0 || fd_write_all(fd, text.data, text.len) < 0 ||
+	if (fd < 0 || fchmod(fd, 0600) < 0 || fd_write_all(fd, content.data, content.len) < 0 ||
 	    close(fd_take(&fd)) < 0) {
 		err_sys(err, "cannot write %s/%s", dir->path, name);
 		return NULL;
 	}
-	return dir->files[part] = path_join(dir->path, name);
+	strv_push(&dir->files, path_join(dir->path, name));
+	return dir->files.items[dir->files.count - 1];
 }
 
 const char *identity_dir_path(const struct identity_dir *dir)
@@ -126,8 +133,7 @@ void identity_dir_remove(struct identity_dir *dir)
 	dir_remove_tree(dir->parent_fd, dir->name, &ignored);
 	fd_drop(&dir->fd);
 	fd_drop(&dir->parent_fd);
-	for (size_t i = 0; i < IDENTITY_PART_COUNT; i++)
-		free(dir->files[i]);
+	strv_clear(&dir->files);
 	free(dir->path);
 	free(dir);
 }

@@ -27,6 +27,9 @@ struct identity_dir *identity_dir_create(const char *state_dir, struct err *err)
  */
 const char *identity_dir_write(struct identity_dir *dir, enum identity_part part,
 			       struct span material, struct err *err);
+/* The same for any other file, as it is. */
+const char *identity_dir_put(struct identity_dir *dir, const char *name, struct span content,
+			     struct err *err);
 const char *identity_dir_path(const struct identity_dir *dir);
 /* Removes the folder with its files, and frees dir. Takes NULL too. */
 void identity_dir_remove(struct identity_dir *dir);

@@ -31,6 +31,15 @@ static const char *const fixed_options[] = {
 	"VisualHostKey=no",
 };
 
+void openssh_add_fixed_options(struct strv *argv, const char *config_path)
+{
+	strv_add(argv, "-T");
+	strv_add(argv, "-F");
+	strv_add(argv, config_path);
+	for (size_t i = 0; i < ARRAY_LEN(fixed_options); i++)
+		strv_addf(argv, "-o%s", fixed_options[i]);
+}
+
 /* The path goes by a variable, which ssh expands once and does not parse. */
 static void add_path(struct buf *option, struct strv *env, const char *path)
 {
@@ -117,11 +126,7 @@ static void add_options(struct strv *argv, struct strv *env, const struct route 
 {
 	const struct ssh_config *hop = &route->hops[index];
 	strv_add(argv, route->program);
-	strv_add(argv, "-T");
-	strv_add(argv, "-F");
-	strv_add(argv, hop->path ?: "none");
-	for (size_t i = 0; i < ARRAY_LEN(fixed_options); i++)
-		strv_addf(argv, "-o%s", fixed_options[i]);
+	openssh_add_fixed_options(argv, hop->path ?: "none");
 	strv_addf(argv, "-oConnectTimeout=%d", (int)(2 * LOGIN_CONNECT_TIMEOUT_MS / SECOND_MS));
 	if (hop->target.has_user)
 		strv_addf(argv, "-l%s", hop->target.user);

@@ -12,6 +12,9 @@ struct login_files {
 	char *revoked_keys, *passphrase_pipe;
 };
 
+/* Has ssh read that config alone, and be a plain pipe whatever it says. */
+void openssh_add_fixed_options(struct strv *argv, const char *config_path);
+
 /* Both add to env what the command relies on. */
 void openssh_command(struct strv *argv, struct strv *env, const struct route *route,
 		     const struct login_files *files);

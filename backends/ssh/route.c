@@ -1,15 +1,14 @@
 #include "backends/ssh/route.h"
 
+#include "backends/provider.h"
 #include "backends/ssh/route_key.h"
 #include "base/path.h"
-#include "base/spawn.h"
 #include "base/text.h"
 
 #include <stdio.h>
 #include <unistd.h>
 
 #define SYSTEM_KNOWN_HOSTS "/etc/ssh/ssh_known_hosts"
-#define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin"
 
 static const char *const default_key_names[] = { "id_ed25519", "id_ecdsa", "id_rsa" };
 
@@ -221,11 +220,8 @@ static int find_program(struct route *route, const struct settings *settings,
 			const struct caller *caller, struct err *err)
 {
 	const char *name = settings->ssh.command ?: "ssh";
-	AUTO_FREE char *base = settings->config_path ? path_parent(settings->config_path) : NULL;
-	route->program = strchr(name, '/') ?
-				 caller_path(caller, name, base, err) :
-				 spawn_find(name, caller_getenv(caller, "PATH") ?: SYSTEM_PATH);
-	if (route->program && access(route->program, X_OK) == 0)
+	route->program = provider_find(name, settings, caller);
+	if (route->program)
 		return 0;
 	err_set(err, ERR_CONFIG, "there is no program '%s' to run, and %s", name,
 		route->by_openssh ? route->choice.reason : "the ssh config has a ProxyJump");

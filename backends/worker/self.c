@@ -1,12 +1,35 @@
 #include "backends/worker/self.h"
 
+#include "backends/protocol.h"
 #include "base/text.h"
+
+#include <unistd.h>
 
 static void keep(struct strv *env, const char *name)
 {
 	const char *value = getenv(name);
 	if (value)
 		strv_setenv(env, name, value);
+}
+
+/* These describe the login that started the worker, and not the place. */
+static bool is_of_login(const char *assignment)
+{
+	static const char *const prefixes[] = { "SSH_", "PWD=",	 "OLDPWD=",	   "SHLVL=",
+						"_=",	"TERM=", KEEP_ENV_VARIABLE };
+	for (size_t i = 0; i < ARRAY_LEN(prefixes); i++)
+		if (text_starts_with(assignment, prefixes[i]))
+			return true;
+	return false;
+}
+
+void self_add_place_env(struct strv *env)
+{
+	if (!getenv(KEEP_ENV_VARIABLE))
+		return;
+	for (char **entry = environ; *entry; entry++)
+		if (strchr(*entry, '=') && !is_of_login(*entry))
+			strv_putenv(env, *entry);
 }
 
 void self_env(struct strv *env, const char *role)
@@ -18,6 +41,8 @@ void self_env(struct strv *env, const char *role)
 		return;
 	keep(env, "HOME");
 	keep(env, "PATH");
+	keep(env, KEEP_ENV_VARIABLE);
+	self_add_place_env(env);
 }
 
 pid_t self_spawn(const char *role, const char *argument, const int *fds, size_t fd_count,

@@ -10,6 +10,7 @@ import pytest
 from harness import Broker, Lab, Relay, Sshd, SshdOptions, Unavailable, wait_for
 from harness.levels import LEVELS, BubblewrapStandIn, installed_bubblewrap
 from harness.mirror import Mirror
+from harness.openshell import OpenShell
 
 
 def pytest_configure():
@@ -79,6 +80,8 @@ def make_broker(lab, cleanup, request):
         if backend == "ssh":
             server = sshd or request.getfixturevalue("sshd")
             broker.use_ssh(server, login, relay.port if relay else 0)
+        if backend == "openshell":
+            broker.use_openshell(cleanup.enter_context(closing(OpenShell(lab))))
         broker.configure(backend=backend, **settings)
         return broker
 

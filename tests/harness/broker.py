@@ -13,6 +13,7 @@ from typing import Any
 
 from .api import Api, Json
 from .lab import SYSTEM_PATH, Account, Lab, remove_tree
+from .openshell import OpenShell
 from .processes import end_users_of
 from .sshd import Sshd
 from .waiting import PATIENCE
@@ -54,6 +55,7 @@ class Broker:
         self.lab = lab
         self.account = account or lab.default_account
         self.sshd: Sshd | None = None
+        self.openshell: OpenShell | None = None
         self.login = self.account
         self.dir = lab.new_dir(self.account, "gw")
         self.host_dir = lab.new_dir(prefix="host")
@@ -116,6 +118,17 @@ class Broker:
             "knownHostsFile": str(self.dir / "known_hosts"),
         }
         self.configure(backend="ssh", ssh=ssh)
+
+    def use_openshell(self, stand_in: OpenShell) -> None:
+        self.openshell = stand_in
+        self.login = self.lab.default_account
+        self.configure(backend="openshell")
+        self.configure_openshell(command=str(stand_in.program))
+
+    def configure_openshell(self, **keys: object) -> None:
+        """Merge into plugins.entries.openshell.config, and save."""
+        _merge(self.config, {"plugins": {"entries": {"openshell": {"config": keys}}}})
+        self.save_config()
 
     def put(self, files: Mapping[str, str | bytes]) -> None:
         """Write files, and the folders above them, in the gateway's workspace."""
@@ -190,10 +203,13 @@ class Broker:
     def remote_root(self) -> Path:
         """The root of the only sandbox."""
         (sandbox,) = self.sandboxes()
-        return Path(sandbox["remoteRoot"])
+        root = Path(sandbox["remoteRoot"])
+        return self.openshell.path(root) if self.openshell else root
 
     def remote_workspace(self) -> Path:
         """Where the only sandbox's workspace really is."""
+        if self.openshell:
+            return self.openshell.path("/sandbox")
         in_place = self.backend == "local" and self.settings.get("workspaceAccess") == "rw"
         return self.workspace if in_place else self.remote_root() / "workspace"
 

@@ -30,8 +30,8 @@ def go_private() -> None:
     _mount("none", "/", _MS_REC | _MS_PRIVATE)
 
 
-def bind(source: Path | str, target: Path | str) -> None:
-    _mount(source, target, _MS_BIND)
+def bind(source: Path | str, target: Path | str, recursive: bool = False) -> None:
+    _mount(source, target, _MS_BIND | (_MS_REC if recursive else 0))
 
 
 def forbid_exec(folder: Path | str) -> None:

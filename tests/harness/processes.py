@@ -40,6 +40,16 @@ def pids_with_argument(text: str) -> list[int]:
     return [pid for pid in _all_pids() if text.encode() in _read(pid, "cmdline")]
 
 
+def pids_rooted_at(folder: Path) -> list[int]:
+    """The processes that have one of the lab's own folders as their /."""
+    found = []
+    for pid in _all_pids():
+        with suppress(OSError):
+            if os.path.samefile(f"/proc/{pid}/root", folder):
+                found.append(pid)
+    return found
+
+
 def _uses(pid: int, prefix: str) -> bool:
     links = ["cwd", "exe"]
     with suppress(OSError):

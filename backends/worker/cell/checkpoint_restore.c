@@ -61,7 +61,7 @@ static int take_changes(struct difference *left, struct replica *replica, int st
 int checkpoint_serve_restore(const struct place *place, struct stream *stream, struct err *err)
 {
 	int root_fd = place->folders.root_fd;
-	AUTO_FD int tree_fd = confine_open(root_fd, ROOT_WORKSPACE, O_RDONLY | O_DIRECTORY, 0);
+	AUTO_FD int tree_fd = place_open_folder(place, ROOT_WORKSPACE, O_RDONLY);
 	AUTO_FD int state_fd = confine_open(root_fd, ROOT_STATE, O_RDONLY | O_DIRECTORY, 0);
 	if (tree_fd < 0 || state_fd < 0)
 		return err_sys(err, "cannot open the sandbox's workspace");

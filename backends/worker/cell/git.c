@@ -240,8 +240,10 @@ static int converse(struct session *session, struct err *err)
 
 int git_serve(const struct place *place, struct stream *stream, struct err *err)
 {
-	const char *path = place->settings->read_only ? ROOT_AGENT "/.git" : ROOT_WORKSPACE "/.git";
-	AUTO_FD int git_fd = confine_open(place->folders.root_fd, path, O_PATH | O_DIRECTORY, 0);
+	AUTO_FD int tree_fd = place_open_folder(
+		place, place->settings->read_only ? ROOT_AGENT : ROOT_WORKSPACE, O_PATH);
+	AUTO_FD int git_fd =
+		tree_fd < 0 ? -1 : confine_open(tree_fd, ".git", O_PATH | O_DIRECTORY, 0);
 	if (git_fd < 0) {
 		err_sys(err, "the sandbox has no git repository");
 		return err_hint(err, "A new sandbox gets one if the workspace has one and "

@@ -1,5 +1,6 @@
 #include "backends/worker/cell/inventory.h"
 
+#include "backends/worker/fixtures.h"
 #include "base/confine.h"
 #include "base/fd.h"
 #include "base/path.h"
@@ -21,6 +22,7 @@
 struct inventory {
 	pthread_mutex_t lock;
 	struct ignore *ignore;
+	struct strv fixtures;
 	bool is_loaded;
 	struct replica replica;
 	struct index index;
@@ -32,6 +34,8 @@ static struct inventory the_inventory = { .lock = PTHREAD_MUTEX_INITIALIZER };
 static bool ignores(void *context, const char *path, bool is_folder)
 {
 	struct inventory *inventory = context;
+	if (fixtures_cover(&inventory->fixtures, path))
+		return true;
 	/* A lock that came back without its process would stop git for good. */
 	if (snapshot_path_is_git(path))
 		return !is_folder && text_ends_with(path, ".lock");
@@ -84,6 +88,8 @@ static int load(struct inventory *inventory, const struct place *place, struct e
 	struct replica *replica = &inventory->replica;
 	struct replica_hooks hooks = { inventory, ignores, read_rules, pass_over,
 				       .takes_git = true };
+	if (fixtures_load(&inventory->fixtures, place->folders.root_fd, ROOT_WORKSPACE, err) < 0)
+		return -1;
 	/* On a full disk there may be no room for an index, and work must still get out. */
 	AUTO_FD int home_fd = confine_make_dirs(place->folders.root_fd, INDEX_HOME, 0700);
 	inventory->index = (struct index){ .dir_fd = -1, .fd = -1 };
@@ -107,10 +113,7 @@ static int refresh(struct inventory *inventory, const struct place *place, struc
 	struct replica *replica = &inventory->replica;
 	if (!inventory->is_loaded && load(inventory, place, err) < 0)
 		return -1;
-	replica->root_fd =
-		folders->in_place ?
-			open(folders->workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC) :
-			confine_open(folders->root_fd, ROOT_WORKSPACE, O_RDONLY | O_DIRECTORY, 0);
+	replica->root_fd = place_open_folder(place, ROOT_WORKSPACE, O_RDONLY);
 	if (replica->root_fd < 0)
 		return err_sys(err, "cannot open the sandbox's workspace");
 	if (scan_refresh(replica, false, err) < 0)

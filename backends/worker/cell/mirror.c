@@ -1,5 +1,6 @@
 #include "backends/worker/cell/mirror.h"
 
+#include "backends/worker/fixtures.h"
 #include "backends/worker/root.h"
 #include "base/clock.h"
 #include "base/confine.h"
@@ -44,7 +45,8 @@ void mirror_skip(struct mirror *mirror, const char *path, const char *reason)
 static bool ignores(void *context, const char *path, bool is_folder)
 {
 	const struct mirror *mirror = context;
-	return mirror->ignore && ignore_matches(mirror->ignore, path, is_folder);
+	return fixtures_cover(&mirror->fixtures, path) ||
+	       (mirror->ignore && ignore_matches(mirror->ignore, path, is_folder));
 }
 
 static void skipped(void *context, const char *path, const char *reason)
@@ -84,8 +86,11 @@ int mirror_attach(struct mirror *mirror, const struct place *place, struct err *
 	const char *folder = place->folders.agent ? ROOT_AGENT : ROOT_WORKSPACE;
 	struct stat named, opened, mark;
 	mirror->used_ms = clock_now_ms();
+	const char *outer =
+		place->folders.agent ? place->settings->agent_dir : place->settings->workspace_dir;
 	bool found = fstatat(place->folders.root_fd, ROOT_STATE "/" ROOT_MARK, &mark, 0) == 0 &&
-		     fstatat(place->folders.root_fd, folder, &named, AT_SYMLINK_NOFOLLOW) == 0;
+		     fstatat(place->folders.root_fd, *outer ? outer : folder, &named,
+			     *outer ? 0 : AT_SYMLINK_NOFOLLOW) == 0;
 	/* What is left of a vanished root gets deleted, so only true absence counts. */
 	if (!found && errno != ENOENT && errno != ENOTDIR)
 		return err_sys(err, "cannot look into %s", place->folders.root);
@@ -97,7 +102,9 @@ int mirror_attach(struct mirror *mirror, const struct place *place, struct err *
 	if (was_open && fstat(mirror->tree_fd, &opened) == 0 && opened.st_ino == named.st_ino)
 		return 0;
 
-	int fd = confine_open(place->folders.root_fd, folder, O_RDONLY | O_DIRECTORY, 0);
+	if (fixtures_load(&mirror->fixtures, place->folders.root_fd, folder, err) < 0)
+		return -1;
+	int fd = place_open_folder(place, folder, O_RDONLY);
 	if (fd < 0)
 		return err_sys(err, "cannot open the sandbox's %s", folder);
 	fd_drop(&mirror->tree_fd);

@@ -15,6 +15,7 @@ struct mirror {
 	struct replica replica;
 	struct index index;
 	struct ignore *ignore;
+	struct strv fixtures;
 	bool rules_changed;
 	/* The push in hand met a change of the sandbox's, or lacked content. */
 	bool clashed;

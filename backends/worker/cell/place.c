@@ -1,6 +1,7 @@
 #include "backends/worker/cell/place.h"
 
 #include "backends/worker/proxy/proxy.h"
+#include "backends/worker/self.h"
 #include "base/confine.h"
 #include "base/fd.h"
 #include "base/path.h"
@@ -19,16 +20,28 @@ bool place_root_exists(const char *root, int root_fd)
 	       (by_path.st_dev == by_fd.st_dev && by_path.st_ino == by_fd.st_ino);
 }
 
-/* Mounts the folder used in place, or else the root's own. Returns its real path. */
-static char *mount_folder(struct place *place, const char *visible, const char *in_place,
-			  const char *own_name, struct err *err)
+static const char *outer_path(const struct place *place, const char *folder)
 {
-	const struct folders *folders = &place->folders;
-	AUTO_FREE char *real = *in_place ? xstrdup(in_place) : path_join(folders->root, own_name);
-	int fd = *in_place ? open(in_place, O_PATH | O_DIRECTORY | O_CLOEXEC) :
-			     confine_open(folders->root_fd, own_name, O_PATH | O_DIRECTORY, 0);
+	return strcmp(folder, ROOT_AGENT) == 0 ? place->settings->agent_dir :
+						 place->settings->workspace_dir;
+}
+
+int place_open_folder(const struct place *place, const char *folder, int flags)
+{
+	const char *outer = outer_path(place, folder);
+	return *outer ? open(outer, flags | O_DIRECTORY | O_CLOEXEC) :
+			confine_open(place->folders.root_fd, folder, flags | O_DIRECTORY, 0);
+}
+
+/* Returns its real path. */
+static char *mount_folder(struct place *place, const char *visible, const char *own_name,
+			  struct err *err)
+{
+	const char *outer = outer_path(place, own_name);
+	AUTO_FREE char *real = *outer ? xstrdup(outer) : path_join(place->folders.root, own_name);
+	int fd = place_open_folder(place, own_name, O_PATH);
 	if (fd < 0) {
-		if (*in_place || (errno != ENOENT && errno != ENOTDIR))
+		if ((*outer && !place->settings->mirrored) || (errno != ENOENT && errno != ENOTDIR))
 			err_sys(err, "cannot open the workspace %s", real);
 		else
 			err_set(err, ERR_VANISHED, "the sandbox's folder %s has vanished", real);
@@ -63,12 +76,10 @@ int place_open(struct place *place, const char *root, int root_fd,
 	if (!place_root_exists(root, root_fd))
 		return err_set(err, ERR_VANISHED, "the sandbox's root %s has vanished", root);
 
-	folders->workspace = mount_folder(place, VISIBLE_WORKSPACE, settings->workspace_dir,
-					  ROOT_WORKSPACE, err);
+	folders->workspace = mount_folder(place, VISIBLE_WORKSPACE, ROOT_WORKSPACE, err);
 	if (!folders->workspace ||
 	    (settings->read_only &&
-	     !(folders->agent =
-		       mount_folder(place, VISIBLE_AGENT, settings->agent_dir, ROOT_AGENT, err))))
+	     !(folders->agent = mount_folder(place, VISIBLE_AGENT, ROOT_AGENT, err))))
 		return -1;
 	protect_paths(place);
 	const char *copy = settings->read_only ? VISIBLE_AGENT : VISIBLE_WORKSPACE;
@@ -145,13 +156,17 @@ static void set_folder(struct strv *env, const char *name, const struct place *p
 
 void place_command_env(struct strv *env, const struct place *place)
 {
-	set_folder(env, "HOME", place, JAIL_HOME);
-	strv_addf(env, "PATH=%s/.local/bin:" SYSTEM_PATH, strv_getenv(env, "HOME"));
+	strv_add(env, "PATH=" SYSTEM_PATH);
+	strv_add(env, "LANG=C.UTF-8");
 	if (has_mounts(place))
 		strv_add(env, "TMPDIR=/tmp");
 	else
 		strv_addf(env, "TMPDIR=%s/" ROOT_TMP, place->folders.root);
-	strv_add(env, "LANG=C.UTF-8");
+	self_add_place_env(env);
+	set_folder(env, "HOME", place, JAIL_HOME);
+	AUTO_FREE char *path =
+		xasprintf("%s/.local/bin:%s", strv_getenv(env, "HOME"), strv_getenv(env, "PATH"));
+	strv_setenv(env, "PATH", path);
 	set_folder(env, "SANDBOX_WORKSPACE", place, VISIBLE_WORKSPACE);
 	if (place->folders.agent)
 		set_folder(env, "SANDBOX_AGENT_WORKSPACE", place, VISIBLE_AGENT);

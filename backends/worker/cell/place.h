@@ -24,6 +24,9 @@ void place_clear(struct place *place);
 /* Whether the path still leads to the root that the cell was started on. */
 bool place_root_exists(const char *root, int root_fd);
 
+/* Opens ROOT_WORKSPACE or ROOT_AGENT, or the folder that takes its place. Sets errno. */
+int place_open_folder(const struct place *place, const char *folder, int flags);
+
 /* The path by which a command reaches one of the sandbox's folders. Free it. */
 char *place_command_folder(const struct place *place, const char *path, struct err *err);
 /* The variables that every command starts with. */

@@ -3,6 +3,7 @@
 #include "backends/protocol.h"
 #include "backends/worker/root.h"
 #include "backends/worker/safe_dir.h"
+#include "backends/worker/steward/furnish.h"
 #include "backends/worker/steward/halt.h"
 #include "backends/worker/steward/stage.h"
 #include "base/account.h"
@@ -22,12 +23,16 @@ struct creation {
 	/* Copies: the request is gone once the seed arrives. */
 	char *name, *owner, *seed_folder;
 	bool has_starter;
+	struct furnishing workspace, agent;
 	struct safe_dir base;
 	char *path;
 };
 
 static void creation_clear(struct creation *creation)
 {
+	bool has_root = creation->path && (access(creation->path, F_OK) == 0 || errno != ENOENT);
+	furnish_close(&creation->workspace, has_root);
+	furnish_close(&creation->agent, has_root);
 	free(creation->name);
 	free(creation->owner);
 	free(creation->seed_folder);
@@ -143,10 +148,23 @@ static int receive_repository(struct stream *stream, int stage_fd, int tree_fd, 
 	return 0;
 }
 
+/* Where the files of one of the new root's folders go. */
+static int open_tree(const struct creation *creation, int root_fd, const char *folder,
+		     struct err *err)
+{
+	int outer_fd =
+		(text_equal(folder, ROOT_AGENT) ? creation->agent : creation->workspace).tree_fd;
+	int fd = outer_fd >= 0 ? fcntl(outer_fd, F_DUPFD_CLOEXEC, 0) :
+				 confine_open(root_fd, folder, O_RDONLY | O_DIRECTORY, 0);
+	return fd < 0 ? err_sys(err, "cannot open the new %s", folder) : fd;
+}
+
 static int receive_seed(struct creation *creation, int stage_fd, int root_fd, int state_fd,
 			struct err *err)
 {
-	AUTO_FD int tree_fd = make_folder(root_fd, creation->seed_folder, err);
+	AUTO_FD int own_fd = make_folder(root_fd, creation->seed_folder, err);
+	AUTO_FD int tree_fd =
+		own_fd < 0 ? -1 : open_tree(creation, root_fd, creation->seed_folder, err);
 	if (tree_fd < 0 || stream_send(creation->stream, MSG_READY, NO_PAYLOAD, err) < 0 ||
 	    seed_receive(creation->stream, tree_fd, state_fd, err) < 0 ||
 	    receive_repository(creation->stream, stage_fd, tree_fd, err) < 0)
@@ -157,9 +175,9 @@ static int receive_seed(struct creation *creation, int stage_fd, int root_fd, in
 
 static int receive_starter(struct creation *creation, int stage_fd, int root_fd, struct err *err)
 {
-	AUTO_FD int tree_fd = confine_open(root_fd, ROOT_WORKSPACE, O_RDONLY | O_DIRECTORY, 0);
+	AUTO_FD int tree_fd = open_tree(creation, root_fd, ROOT_WORKSPACE, err);
 	if (tree_fd < 0)
-		return err_sys(err, "cannot open the new workspace");
+		return -1;
 	/* Their pack goes away with the stage. */
 	AUTO_FD int scratch_fd = make_folder(stage_fd, "starter", err);
 	if (scratch_fd < 0 || stream_send(creation->stream, MSG_READY, NO_PAYLOAD, err) < 0 ||
@@ -184,11 +202,16 @@ static int build(struct creation *creation, int stage_fd, struct err *err)
 		if (fd < 0)
 			return -1;
 	}
-	if (root_mark(state_fd, creation->owner, err) < 0)
+	if (root_mark(state_fd, creation->owner, err) < 0 ||
+	    furnish_begin(&creation->workspace, err) < 0 ||
+	    furnish_begin(&creation->agent, err) < 0)
 		return -1;
 	if ((*creation->seed_folder &&
 	     receive_seed(creation, stage_fd, root_fd, state_fd, err) < 0) ||
 	    (creation->has_starter && receive_starter(creation, stage_fd, root_fd, err) < 0))
+		return -1;
+	if (furnish_move_in(&creation->workspace, state_fd, ROOT_WORKSPACE, err) < 0 ||
+	    furnish_move_in(&creation->agent, state_fd, ROOT_AGENT, err) < 0)
 		return -1;
 	return file_sync_dir(root_fd) < 0 ? err_sys(err, "cannot flush the root to disk") : 0;
 }
@@ -210,6 +233,8 @@ static int publish(struct creation *creation, int stage_fd, struct err *err)
 static int find_or_make(struct creation *creation, struct err *err)
 {
 	stage_sweep(creation->base.fd);
+	if (furnish_open(&creation->workspace, err) < 0 || furnish_open(&creation->agent, err) < 0)
+		return -1;
 	int existed = find_existing(creation, err);
 	if (existed != 0)
 		return existed;
@@ -233,6 +258,8 @@ int create_root(struct stream *stream, struct wire *request, struct err *err)
 {
 	__attribute__((cleanup(creation_clear))) struct creation creation = {
 		.stream = stream,
+		.workspace = FURNISHING_UNSET,
+		.agent = FURNISHING_UNSET,
 		.base = SAFE_DIR_UNSET,
 	};
 	const char *base = wire_str(request);
@@ -240,6 +267,8 @@ int create_root(struct stream *stream, struct wire *request, struct err *err)
 	creation.owner = xstrdup(wire_str(request));
 	creation.seed_folder = xstrdup(wire_str(request));
 	creation.has_starter = wire_u8(request);
+	creation.workspace.path = xstrdup(wire_str(request));
+	creation.agent.path = xstrdup(wire_str(request));
 	request->bad |= !is_well_formed(&creation);
 	if (wire_finish(request, "request for a root", err) < 0 ||
 	    create_open_base(&creation.base, stream, base, err) < 0)

@@ -1,0 +1,212 @@
+#include "backends/openshell/openshell.h"
+
+#include "backends/bootstrap.h"
+#include "backends/openshell/cli.h"
+#include "backends/protocol.h"
+#include "backends/provider.h"
+#include "backends/ssh/openssh.h"
+#include "backends/ssh/ssh_words.h"
+#include "backends/transport.h"
+#include "base/path.h"
+#include "base/spawn.h"
+#include "base/text.h"
+#include "base/wire.h"
+#include "config/openshell_keys.h"
+
+#include <signal.h>
+
+/* Outside both workspace folders, in the one other place that OpenShell's default policy opens. */
+#define OWN_DIR "/tmp/sandbox-broker"
+/* The worker is cached below HOME, which in many images is the workspace. */
+#define LOGIN_COMMAND "export HOME=" OWN_DIR " " KEEP_ENV_VARIABLE "=1; " BOOTSTRAP_COMMAND
+#define ENDPOINT_VARIABLE "SANDBOX_OPENSHELL_ENDPOINT"
+
+/* What this backend's routes are. */
+struct way {
+	struct openshell_cli cli;
+	char *ssh, *state_dir, *endpoint;
+	/* Never once it has existed: an empty sandbox must not pass for the one that held work. */
+	bool may_create;
+};
+
+static struct way *way_of(const struct route *route)
+{
+	return (struct way *)route;
+}
+
+static char *openshell_host(const struct settings *settings, struct err *err)
+{
+	(void)settings, (void)err;
+	return xstrdup("");
+}
+
+static char *openshell_roots_dir(const struct settings *settings, const char *state_dir)
+{
+	(void)settings, (void)state_dir;
+	return xstrdup(OWN_DIR "/roots");
+}
+
+static void openshell_folders(char **workspace, char **agent, const struct settings *settings)
+{
+	*workspace = xstrdup(settings->openshell.workspace_dir);
+	if (settings->access == ACCESS_RO)
+		*agent = xstrdup(settings->openshell.agent_dir);
+}
+
+static void openshell_route_free(struct route *route)
+{
+	struct way *way = way_of(route);
+	openshell_cli_clear(&way->cli);
+	free(way->ssh);
+	free(way->state_dir);
+	free(way->endpoint);
+	free(way);
+}
+
+static int prepare(struct way *way, const struct errand *errand, struct err *err)
+{
+	if (openshell_cli_init(&way->cli, errand, err) < 0)
+		return -1;
+	const char *name = errand->settings->ssh.command ?: "ssh";
+	if ((way->ssh = provider_find(name, errand->settings, errand->caller)))
+		return 0;
+	err_set(err, ERR_CONFIG, "there is no program '%s' to reach OpenShell with", name);
+	err_hint(err, "Install OpenSSH's client, or name it in ssh.command, without arguments.");
+	return settings_blame(errand->settings, "ssh.command", err);
+}
+
+static struct route *openshell_route_new(struct buf *key, const struct errand *errand,
+					 struct err *err)
+{
+	struct way *way = xcalloc(1, sizeof(*way));
+	way->state_dir = xstrdup(errand->state_dir);
+	way->endpoint = xstrdup(errand->settings->openshell.gateway_endpoint);
+	way->may_create = !errand->is_recorded;
+	if (prepare(way, errand, err) < 0) {
+		openshell_route_free((struct route *)way);
+		return NULL;
+	}
+	wire_put_strv(key, &way->cli.prefix);
+	wire_put_str(key, caller_getenv(errand->caller, "OPENSHELL_GATEWAY") ?: "");
+	wire_put_str(key, caller_getenv(errand->caller, "OPENSHELL_WORKSPACE") ?: "");
+	return (struct route *)way;
+}
+
+static int ensure_sandbox(struct way *way, struct err *err)
+{
+	bool may_create = way->may_create;
+	way->may_create = false;
+	int found = openshell_exists(&way->cli, err);
+	if (found != 0)
+		return found;
+	if (may_create)
+		return openshell_create(&way->cli, err);
+	return err_set(err, ERR_VANISHED, "the OpenShell sandbox %s has vanished", way->cli.name);
+}
+
+/* Copies the printed config, sending its proxy to the endpoint. Returns its first host, or NULL. */
+static char *adapt_config(struct buf *config, char *printed, bool has_endpoint)
+{
+	char *alias = NULL;
+	for (char *line; (line = strsep(&printed, "\r\n"));) {
+		char *keyword, *rest;
+		AUTO_STRV struct strv words = { 0 };
+		buf_printf(config, "\n%s", line);
+		if (!ssh_split_line(&keyword, &rest, line) || !ssh_split_words(&words, rest))
+			continue;
+		if (!alias && strcasecmp(keyword, "Host") == 0 && words.count > 0)
+			alias = xstrdup(words.items[0]);
+		/* By a variable, so that neither ssh nor the shell parses it. */
+		if (has_endpoint && strcasecmp(keyword, "ProxyCommand") == 0 &&
+		    strv_has(&words, "ssh-proxy") && !strstr(rest, " --server") &&
+		    !strstr(rest, " --gateway-endpoint"))
+			buf_add_str(config, " --server \"$" ENDPOINT_VARIABLE "\"");
+	}
+	return alias;
+}
+
+static int start_ssh(struct transport *transport, const struct way *way, struct identity_dir *dir,
+		     struct err *err)
+{
+	AUTO_BUF struct buf printed = { 0 }, config = { 0 };
+	if (openshell_ssh_config(&printed, &way->cli, err) < 0)
+		return -1;
+	AUTO_FREE char *alias = adapt_config(&config, printed.data, way->endpoint);
+	if (!alias) {
+		err_set(err, ERR_PROTOCOL, "`sandbox ssh-config %s` printed no Host line",
+			way->cli.name);
+		return err_hint(err, "Check that " OPENSHELL_KEY ".command is OpenShell's CLI.");
+	}
+	buf_add_char(&config, '\n');
+	const char *path = identity_dir_put(dir, "ssh_config", buf_span(&config), err);
+	if (!path)
+		return -1;
+
+	AUTO_STRV struct strv argv = { 0 }, env = { 0 };
+	strv_add(&argv, way->ssh);
+	/* The first value counts. The gateway has done the login, so no key of ours is offered. */
+	strv_add(&argv, "-oLogLevel=ERROR");
+	strv_add(&argv, "-oBatchMode=yes");
+	strv_add(&argv, "-oPubkeyAuthentication=no");
+	openssh_add_fixed_options(&argv, path);
+	strv_add(&argv, "--");
+	strv_add(&argv, alias);
+	strv_add(&argv, LOGIN_COMMAND);
+	strv_extend(&env, &way->cli.env);
+	strv_setenv(&env, "SHELL", "/bin/sh");
+	if (way->endpoint)
+		strv_setenv(&env, ENDPOINT_VARIABLE, way->endpoint);
+	return transport_spawn(transport, argv.items, strv_array(&env), -1, err);
+}
+
+static int openshell_open(struct transport *transport, const struct route *route, struct err *err)
+{
+	*transport = TRANSPORT_CLOSED;
+	struct way *way = way_of(route);
+	AUTO_FREE char *helper = spawn_helper_path("sandbox-ssh", err);
+	if (!helper || ensure_sandbox(way, err) < 0)
+		return -1;
+	AUTO_IDENTITY_DIR struct identity_dir *dir = identity_dir_create(way->state_dir, err);
+	if (!dir || start_ssh(transport, way, dir, err) < 0)
+		return -1;
+	AUTO_FREE char *workers_dir = path_parent(helper);
+	if (bootstrap_run(transport, workers_dir, way->cli.timeout_ms, err) == 0)
+		return 0;
+	/* ssh leads a group, which takes in a proxy that is stuck. */
+	kill(-transport->pid, SIGTERM);
+	transport_close(transport);
+	if (err->kind == ERR_LINK || err->kind == ERR_IO)
+		err_hint(err,
+			 "Check that `openshell sandbox get %s` shows it as Ready, that its image "
+			 "has "
+			 "/bin/sh, and that its policy lets programs be written to and run from "
+			 "/tmp.",
+			 way->cli.name);
+	return err_wrap(err, "connecting to the OpenShell sandbox %s", way->cli.name);
+}
+
+static int openshell_inspect(const struct errand *errand, struct err *err)
+{
+	AUTO_OPENSHELL_CLI struct openshell_cli cli = { 0 };
+	return openshell_cli_init(&cli, errand, err) < 0 ? -1 : openshell_state(&cli, err);
+}
+
+static int openshell_remove(const struct errand *errand, struct err *err)
+{
+	AUTO_OPENSHELL_CLI struct openshell_cli cli = { 0 };
+	return openshell_cli_init(&cli, errand, err) < 0 ? -1 : openshell_delete(&cli, err);
+}
+
+const struct backend openshell_backend = {
+	.name = "openshell",
+	.level = LEVEL_OPENSHELL,
+	.keys = openshell_keys,
+	.host = openshell_host,
+	.roots_dir = openshell_roots_dir,
+	.folders = openshell_folders,
+	.route_new = openshell_route_new,
+	.route_free = openshell_route_free,
+	.open = openshell_open,
+	.inspect = openshell_inspect,
+	.remove = openshell_remove,
+};

@@ -1,0 +1,156 @@
+#include "backends/worker/steward/furnish.h"
+
+#include "backends/worker/fixtures.h"
+#include "base/confine.h"
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#define HIDDEN FILE_TEMP_PREFIX "seed"
+#define TREE "tree"
+/* The note: a folder with an empty file for each name that is being moved in. */
+#define MOVED "moved"
+#define DISPLACED_SUFFIX ".from-image"
+
+static int cannot(const struct furnishing *furnishing, const char *what, struct err *err)
+{
+	err_sys(err, "cannot %s %s", what, furnishing->path);
+	if (errno == EACCES || errno == EROFS || errno == EPERM)
+		err_hint(err,
+			 "Let the sandbox's account write there, in the image and the policy, or "
+			 "choose another folder in remoteWorkspaceDir or remoteAgentWorkspaceDir.");
+	return -1;
+}
+
+int furnish_open(struct furnishing *furnishing, struct err *err)
+{
+	char *path = furnishing->path;
+	if (!*path)
+		return 0;
+	for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+		*slash = '\0';
+		mkdir(path, 0755);
+	}
+	if (mkdir(path, 0755) < 0 && errno != EEXIST)
+		return cannot(furnishing, "create", err);
+	furnishing->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (furnishing->fd < 0)
+		return cannot(furnishing, "open", err);
+	/* Some network file systems lock no folder; a daemon still asks only once at a time. */
+	flock(furnishing->fd, LOCK_EX);
+	return 0;
+}
+
+static int take_back(const struct furnishing *furnishing, struct err *err)
+{
+	AUTO_STRV struct strv names = { 0 };
+	AUTO_FD int moved_fd =
+		confine_open(furnishing->fd, HIDDEN "/" MOVED, O_RDONLY | O_DIRECTORY, 0);
+	if (moved_fd < 0 ? errno != ENOENT : dir_list(&names, moved_fd) < 0)
+		return cannot(furnishing, "look into", err);
+	for (size_t i = 0; i < names.count; i++)
+		if (dir_remove_tree(furnishing->fd, names.items[i], err) < 0)
+			return -1;
+	return dir_remove_tree(furnishing->fd, HIDDEN, err);
+}
+
+int furnish_begin(struct furnishing *furnishing, struct err *err)
+{
+	if (furnishing->fd < 0)
+		return 0;
+	if (take_back(furnishing, err) < 0)
+		return -1;
+	if ((furnishing->hidden_fd = confine_make_dirs(furnishing->fd, HIDDEN, 0700)) < 0 ||
+	    mkdirat(furnishing->hidden_fd, TREE, 0700) < 0 ||
+	    (furnishing->tree_fd =
+		     confine_open(furnishing->hidden_fd, TREE, O_RDONLY | O_DIRECTORY, 0)) < 0)
+		return cannot(furnishing, "write to", err);
+	return 0;
+}
+
+static int displace(const struct furnishing *furnishing, const struct strv *seeded,
+		    const char *name, struct err *err)
+{
+	AUTO_BUF struct buf aside = { 0 };
+	buf_add_str(&aside, name);
+	for (;;) {
+		buf_add_str(&aside, DISPLACED_SUFFIX);
+		if (strv_has(seeded, aside.data))
+			continue;
+		if (file_rename_new(furnishing->fd, name, furnishing->fd, aside.data) == 0 ||
+		    errno == ENOENT)
+			return 0;
+		if (errno != EEXIST && errno != ENOTEMPTY)
+			break;
+	}
+	err_sys(err, "the image's %s/%s is in the workspace's way, and cannot be renamed",
+		furnishing->path, name);
+	return err_hint(err, "Set remoteWorkspaceDir to a new folder, such as /sandbox/workspace.");
+}
+
+/* A folder that changes its parent must be writable. */
+static int move_one(const struct furnishing *furnishing, const char *name)
+{
+	struct stat status;
+	if (fstatat(furnishing->tree_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+		return -1;
+	mode_t mode = status.st_mode & 07777;
+	bool is_locked = S_ISDIR(status.st_mode) && !(mode & S_IWUSR);
+	if ((is_locked && fchmodat(furnishing->tree_fd, name, mode | S_IWUSR, 0) < 0) ||
+	    file_rename_new(furnishing->tree_fd, name, furnishing->fd, name) < 0)
+		return -1;
+	return is_locked ? fchmodat(furnishing->fd, name, mode, 0) : 0;
+}
+
+static int list_fixtures(struct strv *fixtures, const struct furnishing *furnishing,
+			 struct err *err)
+{
+	AUTO_STRV struct strv names = { 0 };
+	if (dir_list(&names, furnishing->fd) < 0)
+		return cannot(furnishing, "list", err);
+	for (size_t i = 0; i < names.count; i++)
+		if (!text_equal(names.items[i], HIDDEN))
+			strv_add(fixtures, names.items[i]);
+	return 0;
+}
+
+int furnish_move_in(struct furnishing *furnishing, int state_fd, const char *folder,
+		    struct err *err)
+{
+	if (furnishing->tree_fd < 0)
+		return 0;
+	AUTO_STRV struct strv seeded = { 0 }, fixtures = { 0 };
+	AUTO_FD int moved_fd = confine_make_dirs(furnishing->hidden_fd, MOVED, 0700);
+	if (moved_fd < 0 || dir_list(&seeded, furnishing->tree_fd) < 0)
+		return cannot(furnishing, "write to", err);
+	for (size_t i = 0; i < seeded.count; i++)
+		if (displace(furnishing, &seeded, seeded.items[i], err) < 0)
+			return -1;
+	if (list_fixtures(&fixtures, furnishing, err) < 0 ||
+	    fixtures_store(state_fd, folder, &fixtures, err) < 0)
+		return -1;
+	for (size_t i = 0; i < seeded.count; i++) {
+		AUTO_FD int fd = confine_open(moved_fd, seeded.items[i], O_WRONLY | O_CREAT, 0600);
+		if (fd < 0 || move_one(furnishing, seeded.items[i]) < 0)
+			return cannot(furnishing, "move the seed into", err);
+	}
+	return file_sync_dir(furnishing->fd) < 0 ? cannot(furnishing, "flush", err) : 0;
+}
+
+void furnish_close(struct furnishing *furnishing, bool has_root)
+{
+	struct err left_for_next_time;
+	if (furnishing->fd >= 0 && has_root)
+		dir_remove_tree(furnishing->fd, HIDDEN, &left_for_next_time);
+	else if (furnishing->hidden_fd >= 0)
+		take_back(furnishing, &left_for_next_time);
+	fd_drop(&furnishing->tree_fd);
+	fd_drop(&furnishing->hidden_fd);
+	fd_drop(&furnishing->fd);
+	free(furnishing->path);
+}

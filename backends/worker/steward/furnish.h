@@ -1,0 +1,28 @@
+/*
+ * Seeding a folder outside the root, which may hold files already and cannot be renamed into place.
+ * The seed arrives in a hidden folder inside it, and is moved in once it is whole. Until the root
+ * has its name, a note in the hidden folder lets the next attempt take back what was moved.
+ */
+#pragma once
+
+#include "base/err.h"
+
+struct furnishing {
+	char *path; /* owned; "" if the folder is the root's own, which makes each step do nothing
+		     */
+	int fd;	    /* of the folder, locked; -1 until opened */
+	int hidden_fd;
+	int tree_fd; /* where the seed goes; -1 until begun */
+};
+
+#define FURNISHING_UNSET ((struct furnishing){ .fd = -1, .hidden_fd = -1, .tree_fd = -1 })
+
+/* Makes the folder if need be, and waits for any other steward that is at work in it. */
+int furnish_open(struct furnishing *furnishing, struct err *err);
+/* For a folder without a root: takes back an unfinished seed, and makes room for a new one. */
+int furnish_begin(struct furnishing *furnishing, struct err *err);
+/* Moves the seed in, and lists what else is there as the fixtures of the root's `folder`. */
+int furnish_move_in(struct furnishing *furnishing, int state_fd, const char *folder,
+		    struct err *err);
+/* With `has_root` the seed stays; otherwise it is taken back. */
+void furnish_close(struct furnishing *furnishing, bool has_root);
