@@ -80,7 +80,7 @@ static int add_place(json_t *sandbox, struct call *call, struct err *err)
 	AUTO_FREE char *root =
 		found ? xstrdup(existing.remote_root) : path_join(roots_dir, wanted.name);
 	AUTO_FREE char *own_workspace = path_join(root, ROOT_WORKSPACE);
-	bool in_place = backend->in_place && text_equal(wanted.access, "rw");
+	const char *workspace_dir = (found ? &existing : &wanted)->workspace_dir;
 	bool drifted = found && scope_check_drift(&existing, &wanted, settings, &problem) < 0;
 	enum isolation_level level = LEVEL_COUNT;
 	if (explain_jail(&level, sandbox, call, found ? &existing : &wanted, err) < 0)
@@ -94,7 +94,7 @@ static int add_place(json_t *sandbox, struct call *call, struct err *err)
 	set_text(sandbox, "runtimeWorkdir",
 		 level == LEVEL_BUBBLEWRAP ? VISIBLE_WORKSPACE :
 		 level == LEVEL_COUNT	   ? NULL :
-		 in_place		   ? wanted.workspace :
+		 *workspace_dir		   ? workspace_dir :
 					     own_workspace);
 	set_text(sandbox, "drift", drifted ? problem.msg : NULL);
 	if (backend == &ssh_backend)
