@@ -33,7 +33,7 @@ base_SOURCES := $(call sources_in,base)
 config_SOURCES := $(call sources_in,config)
 secrets_SOURCES := $(call sources_in,secrets)
 sync_SOURCES := $(call sources_in,sync sync/gateway sync/git)
-backends_SOURCES := $(call sources_in,backends backends/local backends/openshell backends/ssh)
+backends_SOURCES := $(call sources_in,backends backends/container backends/local backends/openshell backends/ssh)
 broker_SOURCES := $(filter-out %/main.c,\
 	$(call sources_in,broker broker/admin broker/bridge broker/checkpoint broker/daemon broker/mirror broker/tools broker/tools/text))
 proxy_SOURCES := $(call sources_in,backends/worker/proxy)

@@ -1,12 +1,13 @@
 #include "backends/backend.h"
 
+#include "backends/container/container.h"
 #include "backends/local/local.h"
 #include "backends/openshell/openshell.h"
 #include "backends/ssh/ssh.h"
 #include "base/text.h"
 
-static const struct backend *const backends[] = { &local_backend, &ssh_backend,
-						  &openshell_backend };
+static const struct backend *const backends[] = { &local_backend, &ssh_backend, &openshell_backend,
+						  &docker_backend, &podman_backend };
 
 const struct backend *backend_find(const char *name, struct err *err)
 {

@@ -36,6 +36,8 @@ struct errand {
 	const char *state_dir;
 	const char *sandbox, *owner;
 	bool is_recorded; /* it has been made before */
+	/* For a container that is not recorded: the paths to hide and to keep read-only. */
+	const struct jail_spec *guarded;
 };
 
 enum premises_state { PREMISES_MISSING, PREMISES_STOPPED, PREMISES_RUNNING };
@@ -80,6 +82,10 @@ struct backend {
 	int (*inspect)(const struct errand *errand, struct err *err);
 	/* Removes the place with the root in it. Returns whether it was there, or -1. */
 	int (*remove)(const struct errand *errand, struct err *err);
+	/* Optional. Ends all that runs in the place, once its cell has ended. */
+	int (*stop)(const struct errand *errand, struct err *err);
+	/* Optional. How the place no longer fits the settings, to be freed; or NULL. */
+	char *(*drift)(const struct errand *errand);
 };
 
 /* An unknown name is a config error that lists the known ones. */

@@ -2,6 +2,7 @@
 
 #include "base/bind_spec.h"
 #include "base/endpoint.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "config/openshell_keys.h"
 #include "config/policy_keys.h"
@@ -88,9 +89,12 @@ static bool starts_with_word(const struct node *value, const char *word)
 
 static const char *check_not_host(const struct node *value)
 {
-	return starts_with_word(value, "host") ? "a network other than \"host\", which would undo "
-						 "the sandbox: \"none\" or \"bridge\", say" :
-						 NULL;
+	/* Podman joins any network namespace by its path. */
+	return starts_with_word(value, "host") || starts_with_word(value, "host:") ||
+			       starts_with_word(value, "ns:") ?
+		       "a network other than \"host\", which would undo "
+		       "the sandbox: \"none\" or \"bridge\", say" :
+		       NULL;
 }
 
 static const char *check_namespace_join(const struct node *value, const struct node *block)
@@ -112,6 +116,19 @@ static const char *check_docker_bind(const struct node *value)
 	return value->text.data[strspn(value->text.data, " \t")] == '/' ?
 		       NULL :
 		       "source:target[:options], with an absolute source";
+}
+
+static const char *check_workdir(const struct node *value)
+{
+	static const char *const taken[] = { "/.sandbox", "/agent", "/home/sandbox", "/proc",
+					     "/dev" };
+	AUTO_FREE char *path = path_normalize(value->text.data);
+	bool valid = *path == '/' && value->text.len < 4096;
+	for (size_t i = 0; valid && i < ARRAY_LEN(taken); i++)
+		valid = !path_below(path, taken[i]) && !path_below(taken[i], path);
+	return valid ? NULL :
+		       "an absolute path that neither holds nor lies in /agent, /home/sandbox, "
+		       "/.sandbox, /proc or /dev";
 }
 
 static const char *check_text_or_number(const struct node *value)
@@ -253,34 +270,60 @@ static const struct key git_keys[] = {
 	{ 0 },
 };
 
-static const struct key docker_keys[] = {
-	ROW("image", KEY_STRING),
-	ROW("containerPrefix", KEY_STRING),
-	ROW("workdir", KEY_STRING),
-	ROW("readOnlyRoot", KEY_BOOL),
-	ROW("network", KEY_STRING, .check = check_not_host, .check_in_block = check_namespace_join),
-	ROW("tmpfs", KEY_LIST),
-	ROW("capDrop", KEY_LIST),
-	ROW("user", KEY_STRING),
-	ROW("env", KEY_MAP, FIELD(struct settings, docker.env, KEY_VARIABLES), .max = 1024,
-	    .help = "Variables for commands; `isolation.env` beats them"),
-	ROW("setupCommand", KEY_SCRIPT),
-	ROW("pidsLimit", KEY_INTEGER, .flags = KEY_POSITIVE),
-	ROW("cpus", KEY_NUMBER, .flags = KEY_POSITIVE),
-	ROW("memory", KEY_ANY, .check = check_text_or_number),
-	ROW("memorySwap", KEY_ANY, .check = check_text_or_number),
-	ROW("gpus", KEY_STRING),
-	ROW("ulimits", KEY_ANY, .flags = KEY_BY_NAME, .check = check_ulimit),
-	ROW("seccompProfile", KEY_STRING, .check = check_confined),
-	ROW("apparmorProfile", KEY_STRING, .check = check_confined),
-	ROW("dns", KEY_LIST),
-	ROW("extraHosts", KEY_LIST),
+const struct key docker_keys[] = {
+	ROW("image", KEY_STRING, SETTING(docker.image),
+	    .fallback = "'openclaw-sandbox:bookworm-slim'",
+	    .help = "The [container's](containers.md) image, which is never pulled"),
+	ROW("containerPrefix", KEY_STRING, SETTING(docker.container_prefix),
+	    .fallback = "'openclaw-sbx-'", .help = "The start of a container's name"),
+	ROW("workdir", KEY_STRING, SETTING(docker.workdir), .fallback = "'/workspace'",
+	    .check = check_workdir, .help = "Where the workspace is mounted"),
+	ROW("readOnlyRoot", KEY_BOOL, SETTING(docker.read_only_root), .fallback = "true",
+	    .help = "Whether the image's files are read-only"),
+	ROW("network", KEY_STRING, SETTING(docker.network), .fallback = "'none'",
+	    .check = check_not_host, .check_in_block = check_namespace_join,
+	    .help = "The engine's network, such as `bridge`; never `host`"),
+	ROW("tmpfs", KEY_LIST, SETTING(docker.tmpfs), .fallback = "['/tmp', '/var/tmp', '/run']",
+	    .max = MAX_BINDS, .help = "Folders in memory, as `path[:options]`"),
+	ROW("capDrop", KEY_LIST, SETTING(docker.cap_drop), .fallback = "['ALL']", .max = 256,
+	    .help = "Capabilities to drop"),
+	ROW("user", KEY_STRING, SETTING(docker.user),
+	    .help = "`uid[:gid]` or a name; see [the default](containers.md#the-user)"),
+	ROW("env", KEY_MAP, FIELD(struct settings, docker.env, KEY_VARIABLES | KEY_PER_CALL),
+	    .max = 1024,
+	    .help = "Variables for commands, on any backend; `isolation.env` beats them"),
+	ROW("setupCommand", KEY_SCRIPT, FIELD(struct settings, docker.setup_command, KEY_VERBATIM),
+	    .help = "A script that runs once in a new container"),
+	ROW("pidsLimit", KEY_INTEGER, FIELD(struct settings, docker.pids_limit, KEY_POSITIVE),
+	    .help = "The most processes and threads"),
+	ROW("cpus", KEY_NUMBER, FIELD(struct settings, docker.cpus, KEY_POSITIVE),
+	    .help = "The most CPUs' worth of time"),
+	ROW("memory", KEY_ANY, SETTING(docker.memory), .check = check_text_or_number,
+	    .help = "The memory limit, such as `512m`"),
+	ROW("memorySwap", KEY_ANY, SETTING(docker.memory_swap), .check = check_text_or_number,
+	    .help = "The limit of memory and swap together"),
+	ROW("gpus", KEY_STRING, SETTING(docker.gpus), .help = "The engine's `--gpus`"),
+	ROW("ulimits", KEY_ANY, FIELD(struct settings, docker.ulimits, KEY_BY_NAME),
+	    .check = check_ulimit, .help = "By name: a number, `soft:hard` or `{soft, hard}`"),
+	ROW("seccompProfile", KEY_STRING, SETTING(docker.seccomp_profile), .check = check_confined,
+	    .help = "The absolute path of a profile to replace the engine's"),
+	ROW("apparmorProfile", KEY_STRING, SETTING(docker.apparmor_profile),
+	    .check = check_confined, .help = "The name of a loaded profile"),
+	ROW("dns", KEY_LIST, SETTING(docker.dns), .max = 256, .help = "Name servers"),
+	ROW("extraHosts", KEY_LIST, SETTING(docker.extra_hosts), .max = 4096,
+	    .help = "`name:address` entries for `/etc/hosts`"),
 	ROW("binds", KEY_LIST, FIELD(struct settings, docker.binds, KEY_CONCAT),
-	    .check = check_docker_bind,
-	    .help = "Fails calls on `ssh` and `local`: use `isolation.binds`"),
-	ROW("dangerouslyAllowReservedContainerTargets", KEY_BOOL),
-	ROW("dangerouslyAllowExternalBindSources", KEY_BOOL),
-	ROW("dangerouslyAllowContainerNamespaceJoin", KEY_BOOL),
+	    .check = check_docker_bind, .max = MAX_BINDS,
+	    .help = "`source:target[:ro]`. Fails calls on `ssh` and `local`: use "
+		    "`isolation.binds`"),
+	ROW("dangerouslyAllowReservedContainerTargets", KEY_BOOL,
+	    SETTING(docker.allows_reserved_targets), .fallback = "false",
+	    .help = "Allows binds below the workdir and `/agent`"),
+	ROW("dangerouslyAllowExternalBindSources", KEY_BOOL,
+	    SETTING(docker.allows_external_sources), .fallback = "false",
+	    .help = "Allows binds from outside the workspace"),
+	ROW("dangerouslyAllowContainerNamespaceJoin", KEY_BOOL,
+	    .help = "Allows a `network` of `container:NAME`"),
 	{ 0 },
 };
 
@@ -317,7 +360,7 @@ const struct key sandbox_keys[] = {
 	ROW("mode", KEY_ENUM, SETTING(mode), .choices = modes, .fallback = "'off'",
 	    .help = "Which sessions are sandboxed. Left unset, tool calls fail"),
 	ROW("backend", KEY_STRING, SETTING(backend), .fallback = "'docker'",
-	    .help = "Set it to `ssh` or `local`"),
+	    .help = "`docker`, `podman`, `ssh` or `local`"),
 	ROW("scope", KEY_ENUM, SETTING(scope), .choices = scopes, .fallback = "'agent'",
 	    .help = "What gets a sandbox of its own"),
 	ROW("workspaceAccess", KEY_ENUM, SETTING(access), .choices = accesses, .fallback = "'none'",
@@ -335,7 +378,7 @@ const struct key sandbox_keys[] = {
 	ROW("workspaceRoot", KEY_PATH, SETTING(private_root),
 	    .help = "Holds the local folders of `none` mirrors; else `<state>/sandboxes`"),
 	ROW("sessionToolsVisibility", KEY_ENUM, .flags = KEY_UNUSED, CHOICES("spawned", "all")),
-	ROW("docker", KEY_SECTION, .flags = KEY_SHARED | KEY_UNUSED, .children = docker_keys),
+	ROW("docker", KEY_SECTION, .flags = KEY_SHARED, .children = docker_keys),
 	ROW("browser", KEY_SECTION, .flags = KEY_SHARED | KEY_UNUSED, .children = browser_keys),
 	ROW("prune", KEY_SECTION, .flags = KEY_SHARED, .children = prune_keys),
 	{ 0 },

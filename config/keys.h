@@ -16,7 +16,7 @@
 enum key_type {
 	KEY_SECTION,	 /* none; an object whose keys are the children */
 	KEY_VARIANT,	 /* none; an object whose `source` names the child that describes it */
-	KEY_ANY,	 /* none; any value that `check` accepts */
+	KEY_ANY,	 /* any value that `check` accepts; if stored, a struct strv of its text */
 	KEY_BOOL,	 /* bool */
 	KEY_ENUM,	 /* an enum in the order of `choices` */
 	KEY_STRING,	 /* char *, trimmed */
@@ -68,7 +68,7 @@ struct key {
 
 extern const struct key root_key, secret_ref_key, secret_provider_key;
 /* These store into struct settings. */
-extern const struct key sandbox_keys[], ssh_keys[], workspace_keys[], session_keys[];
+extern const struct key sandbox_keys[], ssh_keys[], docker_keys[], workspace_keys[], session_keys[];
 
 static inline bool key_holds_text(const struct key *key)
 {

@@ -139,6 +139,33 @@ static char *copy_script(const struct node *value)
 	return buf_take(&script);
 }
 
+/* Text as it is, a number in digits, and {soft, hard} as "soft:hard". */
+static void add_spelling(struct buf *out, const struct node *value)
+{
+	if (value->kind == NODE_STRING)
+		buf_add_str(out, value->text.data);
+	else if (value->kind == NODE_NUMBER)
+		buf_printf(out, "%.0f", value->number);
+	/* Members are sorted by key. */
+	for (size_t i = value->count; i-- > 0;) {
+		add_spelling(out, value->members[i].value);
+		buf_add_str(out, i ? ":" : "");
+	}
+}
+
+static void store_spellings(struct strv *list, const struct key *key, const struct node *value)
+{
+	bool by_name = key->flags & KEY_BY_NAME;
+	for (size_t i = 0; i < (by_name ? value->count : 1); i++) {
+		AUTO_BUF struct buf text = { 0 };
+		add_spelling(&text, by_name ? value->members[i].value : value);
+		if (text.len && by_name)
+			strv_setenv(list, value->members[i].key, text.data);
+		else if (text.len)
+			strv_add(list, text.data);
+	}
+}
+
 static int store_value(void *field, const struct key *key, const struct node *value,
 		       const struct layers *layers, struct err *err)
 {
@@ -176,9 +203,11 @@ static int store_value(void *field, const struct key *key, const struct node *va
 		break;
 	case KEY_SECRET:
 		return store_secret(field, value, layers, err);
+	case KEY_ANY:
+		store_spellings(field, key, value);
+		break;
 	case KEY_SECTION:
 	case KEY_VARIANT:
-	case KEY_ANY:
 		break;
 	}
 	return 0;
@@ -241,7 +270,7 @@ static int store_key(void *field, const struct key *key, const char *name,
 		const struct node *value = json5_read(&document, span_of(key->fallback), name, err);
 		return value ? store_value(field, key, value, layers, err) : -1;
 	}
-	bool adds_up = key->type == KEY_MAP || (key->flags & KEY_CONCAT);
+	bool adds_up = key->type == KEY_MAP || (key->flags & (KEY_CONCAT | KEY_BY_NAME));
 	for (const struct layer *layer = adds_up ? layers->items : winner; layer <= winner;
 	     layer++) {
 		const struct member *member = layer_member(layer, key);
@@ -314,7 +343,7 @@ void layers_clear_target(void *target, const struct key *table)
 			continue;
 		else if (key_holds_text(key) || key->type == KEY_SCRIPT)
 			free(mem_take(field));
-		else if (key->type == KEY_LIST || key->type == KEY_MAP)
+		else if (key->type == KEY_LIST || key->type == KEY_MAP || key->type == KEY_ANY)
 			strv_clear(field);
 		else if (key->type == KEY_SECRET)
 			secret_source_clear(field);

@@ -25,6 +25,30 @@ static void apply_docker_env(struct settings *settings)
 	}
 }
 
+bool settings_use_container(const struct settings *settings)
+{
+	return text_equal(settings->backend, "docker") || text_equal(settings->backend, "podman");
+}
+
+static bool is_for_other_backends(const struct settings *settings, const char *name)
+{
+	if (settings_use_container(settings))
+		return text_equal(name, "workspaceMode") ||
+		       (text_starts_with(name, "isolation.") &&
+			!text_equal(name, "isolation.idleSeconds"));
+	return text_starts_with(name, "docker.") && !text_equal(name, "docker.env") &&
+	       !text_equal(name, "docker.binds");
+}
+
+static void list_other_backends_keys(struct settings *settings)
+{
+	for (size_t i = 0; i < settings->origin_count; i++) {
+		const struct origin *origin = &settings->origins[i];
+		if (origin->kind == ORIGIN_FILE && is_for_other_backends(settings, origin->name))
+			strv_add(&settings->unused_keys, origin->key);
+	}
+}
+
 static struct settings *settings_new(const struct config *config)
 {
 	struct settings *settings = xcalloc(1, sizeof(*settings));
@@ -121,6 +145,7 @@ struct settings *settings_resolve(const struct config *config, const struct call
 
 	AUTO_FREE char *backend = settings->backend;
 	settings->backend = copy_folded(backend);
+	list_other_backends_keys(settings);
 	settings->target_from_flag = caller->target;
 	settings->mode_is_set =
 		!settings->config_path || settings_origin(settings, "mode")->kind != ORIGIN_DEFAULT;
@@ -219,6 +244,20 @@ static int check_openshell_binds(const struct settings *settings, struct err *er
 	return settings_blame(settings, name, err);
 }
 
+static int check_jail_flags(const struct settings *settings, struct err *err)
+{
+	for (size_t i = 0; i < settings->origin_count; i++) {
+		const struct origin *origin = &settings->origins[i];
+		if (origin->kind != ORIGIN_FLAG || !text_starts_with(origin->name, "isolation."))
+			continue;
+		err_set(err, ERR_INVALID,
+			"--network, --allow-host and --bind do not apply to the %s backend",
+			settings->backend);
+		return err_hint(err, "Set docker.network or docker.binds in the config.");
+	}
+	return 0;
+}
+
 int settings_check_call(const struct settings *settings, struct err *err)
 {
 	if (!settings->mode_is_set) {
@@ -234,5 +273,7 @@ int settings_check_call(const struct settings *settings, struct err *err)
 		err_hint(err, "Pass --session KEY; `--session main` runs without a sandbox.");
 		return settings_blame(settings, "mode", err);
 	}
+	if (settings->sandboxed && settings_use_container(settings))
+		return check_jail_flags(settings, err);
 	return check_openshell_binds(settings, err) < 0 ? -1 : check_docker_binds(settings, err);
 }

@@ -57,8 +57,15 @@ struct isolation_settings {
 	double cpus;
 };
 
-/* What counts of OpenClaw's `docker` block. */
+/* Text that is unset is NULL, and a limit 0. */
 struct docker_settings {
+	char *image, *container_prefix, *workdir, *network, *user, *setup_command;
+	char *gpus, *seccomp_profile, *apparmor_profile;
+	bool read_only_root, allows_reserved_targets, allows_external_sources;
+	uint64_t pids_limit;
+	double cpus;
+	struct strv tmpfs, cap_drop, dns, extra_hosts, ulimits;
+	struct strv memory, memory_swap; /* at most one item each */
 	struct strv env; /* also in isolation.env, less the names that that sets itself */
 	struct strv binds;
 };
@@ -146,6 +153,7 @@ void settings_free(struct settings *settings);
  * "session.mainKey". NULL only for a name that is no setting.
  */
 const struct origin *settings_origin(const struct settings *settings, const char *name);
+bool settings_use_container(const struct settings *settings);
 /* Sets an error's config key to the one that decided `name`. Returns -1. */
 int settings_blame(const struct settings *settings, const char *name, struct err *err);
 

@@ -146,6 +146,7 @@ static json_t *encode_field(const struct key *key, const void *field)
 		return json_integer((json_int_t) * (const uint64_t *)field);
 	case KEY_LIST:
 	case KEY_MAP:
+	case KEY_ANY:
 		return encode_list(field);
 	case KEY_SECRET:
 		return encode_secret(field);
@@ -175,6 +176,7 @@ static bool decode_field(void *field, const struct key *key, json_t *value)
 		return true;
 	case KEY_LIST:
 	case KEY_MAP:
+	case KEY_ANY:
 		decode_list(field, value);
 		return true;
 	case KEY_SECRET:
@@ -187,10 +189,15 @@ static bool decode_field(void *field, const struct key *key, json_t *value)
 static void swap_fields(void *ours, void *theirs, const struct key *key)
 {
 	static const size_t sizes[] = {
-		[KEY_BOOL] = sizeof(bool),	 [KEY_ENUM] = sizeof(unsigned),
-		[KEY_NUMBER] = sizeof(double),	 [KEY_INTEGER] = sizeof(uint64_t),
-		[KEY_SIZE] = sizeof(uint64_t),	 [KEY_LIST] = sizeof(struct strv),
-		[KEY_MAP] = sizeof(struct strv), [KEY_SECRET] = sizeof(struct secret_source),
+		[KEY_BOOL] = sizeof(bool),
+		[KEY_ENUM] = sizeof(unsigned),
+		[KEY_NUMBER] = sizeof(double),
+		[KEY_INTEGER] = sizeof(uint64_t),
+		[KEY_SIZE] = sizeof(uint64_t),
+		[KEY_LIST] = sizeof(struct strv),
+		[KEY_MAP] = sizeof(struct strv),
+		[KEY_ANY] = sizeof(struct strv),
+		[KEY_SECRET] = sizeof(struct secret_source),
 	};
 	char spare[sizeof(struct secret_source)];
 	size_t size = sizes[key->type] ?: sizeof(char *);

@@ -33,7 +33,10 @@ sshd  bubblewrap           command bwrap
 test  libcmocka-dev        library cmocka
 test  python3-pytest       module  pytest
 test  python3-pytest-xdist module  xdist
-test  busybox              command busybox
+test  busybox-static       file    /usr/share/doc/busybox-static
+test  podman               command podman
+test  runc                 command runc
+test  uidmap               command newuidmap
 test  dropbear-bin         file    /usr/sbin/dropbear
 test  fish                 command fish
 test  tcsh                 command tcsh

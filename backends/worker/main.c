@@ -1,5 +1,6 @@
 /* The one program that is placed on a host. Its first argument picks its role. */
 #include "backends/worker/cell/cell.h"
+#include "backends/worker/container.h"
 #include "backends/worker/jail/init.h"
 #include "backends/worker/jail/launch.h"
 #include "backends/worker/router.h"
@@ -47,6 +48,9 @@ static const struct {
 	{ "cell", "sandbox-cell", 1, cell_main },
 	{ "probe", "sandbox-worker", 0, launch_probe_main },
 	{ "init", "sandbox-init", 0, init_main },
+	{ "container", "sandbox-worker", 0, container_init_main },
+	{ "count", "sandbox-worker", 1, container_count_main },
+	{ "wipe", "sandbox-worker", 1, container_wipe_main },
 };
 
 int main(int argc, char **argv)

@@ -1,6 +1,7 @@
 #include "backends/worker/root.h"
 
 #include "backends/protocol.h"
+#include "backends/worker/container.h"
 #include "backends/worker/safe_dir.h"
 #include "base/confine.h"
 #include "base/fd.h"
@@ -63,6 +64,9 @@ int root_check_mark(int root_fd, const char *path, const char *owner, struct err
 
 static int check_private(const struct stat *status, const char *path, struct err *err)
 {
+	/* There the engine makes the folder, and no other account runs. */
+	if (container_token())
+		return 0;
 	if (status->st_uid != geteuid() || !S_ISDIR(status->st_mode)) {
 		err_set(err, ERR_UNSAFE, "%s is not a folder that this account made", path);
 		return err_hint(err, "Have it moved away, or choose another ssh.workspaceRoot.");

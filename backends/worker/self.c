@@ -1,6 +1,7 @@
 #include "backends/worker/self.h"
 
 #include "backends/protocol.h"
+#include "backends/worker/container.h"
 #include "base/text.h"
 
 #include <unistd.h>
@@ -43,6 +44,8 @@ void self_env(struct strv *env, const char *role)
 	keep(env, "PATH");
 	keep(env, KEEP_ENV_VARIABLE);
 	self_add_place_env(env);
+	for (char **entry = environ; container_token() && *entry; entry++)
+		strv_putenv(env, *entry);
 }
 
 pid_t self_spawn(const char *role, const char *argument, const int *fds, size_t fd_count,

@@ -92,6 +92,7 @@ static int add_place(json_t *sandbox, struct call *call, struct err *err)
 	set_text(sandbox, "workspaceRoot", roots_dir);
 	set_text(sandbox, "remoteRoot", existing.remote_root);
 	set_text(sandbox, "runtimeWorkdir",
+		 level == LEVEL_CONTAINER  ? settings->docker.workdir :
 		 level == LEVEL_BUBBLEWRAP ? VISIBLE_WORKSPACE :
 		 level == LEVEL_COUNT	   ? NULL :
 		 *workspace_dir		   ? workspace_dir :

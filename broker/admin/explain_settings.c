@@ -57,12 +57,12 @@ static char *show(const struct key *row, const void *value)
 		return show_size(*(const uint64_t *)value);
 	case KEY_LIST:
 	case KEY_MAP:
+	case KEY_ANY:
 		return show_list(value, row->type == KEY_MAP);
 	case KEY_SECRET:
 		return secret_source_describe(value);
 	case KEY_SECTION:
 	case KEY_VARIANT:
-	case KEY_ANY:
 		break;
 	}
 	return NULL;

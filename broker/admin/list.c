@@ -66,9 +66,12 @@ static json_t *describe_drift(struct call *call, const struct record *record)
 	if (!settings || scope_describe(&wanted, settings, call->broker->registry, &why) < 0 ||
 	    !*wanted.config_path || !text_equal(wanted.config_path, record->config_path))
 		return json_null();
-	if (text_equal(wanted.name, record->name))
-		return json_text_or_null(
-			scope_check_drift(record, &wanted, settings, &why) < 0 ? why.msg : NULL);
+	if (text_equal(wanted.name, record->name)) {
+		AUTO_FREE char *text = scope_check_drift(record, &wanted, settings, &why) < 0 ?
+					       xstrdup(why.msg) :
+					       premises_drift(call, record, settings);
+		return json_text_or_null(text);
+	}
 	const struct {
 		const char *key, *was, *is;
 	} naming[] = {

@@ -36,11 +36,10 @@ static int list_protected(struct strv *paths, const struct settings *settings,
 	return status;
 }
 
-/* On the gateway's own machine the jail must also keep the broker and the person's git safe. */
-static int describe_in_place(struct jail_spec *spec, struct passage *passage,
-			     const struct call *call, struct err *err)
+int confinement_list_guarded(struct jail_spec *spec, const struct call *call,
+			     const struct settings *settings, const char *workspace,
+			     struct err *err)
 {
-	const struct settings *settings = call->settings;
 	AUTO_RULE_OPTIONS struct rule_options options = { 0 };
 	workspace_rule_options(&options, call->broker, settings);
 	for (size_t i = 0; i < options.private_paths.count; i++) {
@@ -48,11 +47,20 @@ static int describe_in_place(struct jail_spec *spec, struct passage *passage,
 		if (real)
 			strv_push(&spec->hidden, real);
 	}
-	if (settings->access != ACCESS_RW)
-		return 0;
-	passage->git_key = settings->git_writable ? NULL : "git.writable";
-	if (list_protected(&spec->read_only, settings, passage->record.workspace, err) < 0)
+	return settings->access == ACCESS_RW ?
+		       list_protected(&spec->read_only, settings, workspace, err) :
+		       0;
+}
+
+/* On the gateway's own machine the jail must also keep the broker and the person's git safe. */
+static int describe_in_place(struct jail_spec *spec, struct passage *passage,
+			     const struct call *call, struct err *err)
+{
+	const struct settings *settings = call->settings;
+	if (confinement_list_guarded(spec, call, settings, passage->record.workspace, err) < 0)
 		return -1;
+	if (settings->access == ACCESS_RW && !settings->git_writable)
+		passage->git_key = "git.writable";
 	strv_extend(&passage->protected_paths, &spec->read_only);
 	return 0;
 }
@@ -100,6 +108,12 @@ int confinement_describe(struct passage *passage, const struct call *call, struc
 	}
 	if (outer_level(&passage->record))
 		passage->env = settings->docker.env;
+	if (outer_level(&passage->record) == LEVEL_CONTAINER) {
+		AUTO_JAIL_SPEC struct jail_spec mounted = { 0 };
+		passage->setup_command = settings->docker.setup_command;
+		if (describe_in_place(&mounted, passage, call, err) < 0)
+			return -1;
+	}
 	jail_spec_put(&passage->jail, &spec);
 	return 0;
 }

@@ -1,6 +1,7 @@
 /* Asking a cell for the jail that the settings describe, and hearing what it has become. */
 #pragma once
 
+#include "backends/isolation.h"
 #include "broker/bridge/passage.h"
 #include "broker/call.h"
 
@@ -10,3 +11,7 @@ int confinement_describe(struct passage *passage, const struct call *call, struc
 void confinement_hear(struct call *call, struct wire *aside);
 /* The full config key behind one that a cell names, such as "isolation.binds". */
 void confinement_blame(const struct call *call, struct err *err);
+/* Adds the paths that a sandbox in the gateway's own workspace must not see or change. */
+int confinement_list_guarded(struct jail_spec *spec, const struct call *call,
+			     const struct settings *settings, const char *workspace,
+			     struct err *err);

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "broker/bridge/confinement.h"
 #include "secrets/cache.h"
 
 #define LINK_IDLE_MS (30 * MINUTE_MS)
@@ -82,7 +83,8 @@ struct errand link_pool_errand(const struct call *call, const struct settings *s
 			       const struct record *record)
 {
 	return (struct errand){ settings,     call->caller,  call->broker->state_dir,
-				record->name, record->owner, record->created_ms != 0 };
+				record->name, record->owner, record->created_ms != 0,
+				NULL };
 }
 
 /* Takes the route. Leaves *link NULL if there is none and none may be started. */
@@ -122,6 +124,11 @@ static struct link *choose(struct call *call, const struct backend *backend,
 	struct link_pool *pool = call->broker->links;
 	uint64_t began = secret_cache_now(pool->secrets);
 	struct link *link = NULL;
+	bool fits_mounts = backend->level == LEVEL_CONTAINER && record->created_ms == 0;
+	AUTO_JAIL_SPEC struct jail_spec guarded = { 0 };
+	if (fits_mounts &&
+	    confinement_list_guarded(&guarded, call, settings, record->workspace, err) < 0)
+		return NULL;
 	for (bool anew = false; !link; anew = true) {
 		AUTO_ANSWERED struct answered answered = { .settings = *settings };
 		if (backend == &ssh_backend &&
@@ -132,6 +139,7 @@ static struct link *choose(struct call *call, const struct backend *backend,
 		wire_put_str(&key, backend->name);
 		wire_put_str(&key, own_sandbox ?: "");
 		struct errand errand = link_pool_errand(call, &answered.settings, record);
+		errand.guarded = fits_mounts ? &guarded : NULL;
 		struct route *route = backend->route_new(&key, &errand, err);
 		if (!route || find_or_start(&link, pool, buf_span(&key), backend, route,
 					    own_sandbox, anew || !answered.values, err) < 0)

@@ -1,6 +1,7 @@
 #include "broker/bridge/premises.h"
 
 #include "base/text.h"
+#include "broker/bridge/confinement.h"
 #include "broker/bridge/link_pool.h"
 #include "config/stored.h"
 
@@ -61,4 +62,27 @@ int premises_remove(struct call *call, const struct record *record, struct err *
 	/* Its link would take the end for an accident, and make the place again. */
 	link_pool_close_own(call->broker->links, record->name);
 	return run_step(backend->remove, call, record, err);
+}
+
+int premises_stop(struct call *call, const struct record *record, struct err *err)
+{
+	const struct backend *backend = backend_find(record->backend, err);
+	if (!backend || !backend->stop)
+		return backend ? 0 : -1;
+	link_pool_close_own(call->broker->links, record->name);
+	return run_step(backend->stop, call, record, err);
+}
+
+char *premises_drift(struct call *call, const struct record *record,
+		     const struct settings *settings)
+{
+	struct err ignored;
+	const struct backend *backend = backend_find(record->backend, &ignored);
+	AUTO_JAIL_SPEC struct jail_spec guarded = { 0 };
+	if (!backend || !backend->drift ||
+	    confinement_list_guarded(&guarded, call, settings, record->workspace, &ignored) < 0)
+		return NULL;
+	struct errand errand = link_pool_errand(call, settings, record);
+	errand.guarded = &guarded;
+	return backend->drift(&errand);
 }

@@ -15,3 +15,7 @@ struct settings *premises_settings(const struct backend **backend, struct call *
 int premises_inspect(struct call *call, const struct record *record, struct err *err);
 /* Removes it, if the backend has one for each sandbox. Returns whether it was there, or -1. */
 int premises_remove(struct call *call, const struct record *record, struct err *err);
+/* These two do nothing for a backend without the step of that name. */
+int premises_stop(struct call *call, const struct record *record, struct err *err);
+char *premises_drift(struct call *call, const struct record *record,
+		     const struct settings *settings);

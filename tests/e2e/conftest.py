@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from harness import Broker, Lab, Relay, Sshd, SshdOptions, Unavailable, wait_for
+from harness.containers import ENGINES, Engine
 from harness.levels import LEVELS, BubblewrapStandIn, installed_bubblewrap
 from harness.mirror import Mirror
 from harness.openshell import OpenShell
@@ -57,6 +58,12 @@ def sshd(lab):
         yield server
 
 
+@pytest.fixture(scope="session")
+def engine(lab):
+    with closing(Engine(lab)) as engine:
+        yield engine
+
+
 @pytest.fixture
 def cleanup():
     with ExitStack() as stack:
@@ -82,6 +89,10 @@ def make_broker(lab, cleanup, request):
             broker.use_ssh(server, login, relay.port if relay else 0)
         if backend == "openshell":
             broker.use_openshell(cleanup.enter_context(closing(OpenShell(lab))))
+        if backend in ENGINES:
+            engine = request.getfixturevalue("engine")
+            engine.adopt(broker, backend)
+            cleanup.callback(engine.release, broker)
         broker.configure(backend=backend, **settings)
         return broker
 

@@ -30,6 +30,8 @@ KINDS = {
     "mirror": Kind("ssh", "bubblewrap", True, {"workspaceMode": "mirror"}),
     "openshell-mirror": Kind("openshell", "openshell", True),
     "openshell-remote": Kind("openshell", "openshell", False, plugin={"mode": "remote"}),
+    "podman": Kind("podman", "container", True),
+    "docker": Kind("docker", "container", True),
 }
 PROJECT = {"README": "seeded\n", "src/main.c": "int main;\n"}
 EVERY_BYTE = bytes(range(256))

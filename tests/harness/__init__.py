@@ -10,6 +10,7 @@ Fixtures, from tests/e2e/conftest.py. All that they start ends with the test.
     every_broker      `broker` for each mix of root and user on the gateway and the host
     make_broker(backend="ssh", sshd=, gateway=, login=, relay=, **sandbox_settings)
     make_broker("openshell")        mirrors unless told otherwise; see harness.openshell
+    engine            the rootless Podman behind make_broker("podman") and make_broker("docker")
     jailed            `broker` at each `level`, "bubblewrap" and "landlock"
     make_jailed(...)  make_broker at each `level`; see harness.levels
     sshd              shared between tests: do not change it, and compare logins() with before

@@ -73,6 +73,8 @@ class Broker:
             "LANG": "C.UTF-8",
             "SANDBOX_STATE_DIR": str(self.state),
             "SANDBOX_CONFIG": str(self.config_path),
+            # The default backend must never reach this machine's own engine.
+            "DOCKER_HOST": f"unix://{self.dir}/no-engine.sock",
             "ASAN_OPTIONS": f"log_path={self.dir}/sanitizer/report",
             "LSAN_OPTIONS": f"suppressions={lab.dir}/leaks.txt:print_suppressions=0",
             "UBSAN_OPTIONS": f"log_path={self.dir}/sanitizer/report:print_stacktrace=1",
@@ -203,6 +205,8 @@ class Broker:
     def remote_root(self) -> Path:
         """The root of the only sandbox."""
         (sandbox,) = self.sandboxes()
+        if sandbox["backendId"] in ("docker", "podman"):
+            return self.state / "containers" / str(sandbox["name"]) / "root"
         root = Path(sandbox["remoteRoot"])
         return self.openshell.path(root) if self.openshell else root
 
@@ -210,8 +214,9 @@ class Broker:
         """Where the only sandbox's workspace really is."""
         if self.openshell:
             return self.openshell.path("/sandbox")
-        in_place = self.backend == "local" and self.settings.get("workspaceAccess") == "rw"
-        return self.workspace if in_place else self.remote_root() / "workspace"
+        in_place = self.backend in ("local", "docker", "podman")
+        shared = in_place and self.settings.get("workspaceAccess") == "rw"
+        return self.workspace if shared else self.remote_root() / "workspace"
 
     def _dial(self) -> socket.socket | None:
         """Connect as the gateway's account, by a name that is short however deep the state is."""

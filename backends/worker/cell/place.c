@@ -1,5 +1,6 @@
 #include "backends/worker/cell/place.h"
 
+#include "backends/worker/container.h"
 #include "backends/worker/proxy/proxy.h"
 #include "backends/worker/self.h"
 #include "base/confine.h"
@@ -22,8 +23,11 @@ bool place_root_exists(const char *root, int root_fd)
 
 static const char *outer_path(const struct place *place, const char *folder)
 {
-	return strcmp(folder, ROOT_AGENT) == 0 ? place->settings->agent_dir :
-						 place->settings->workspace_dir;
+	const char *recorded = place->settings->workspace_dir;
+	if (strcmp(folder, ROOT_AGENT) == 0)
+		return place->settings->agent_dir;
+	/* A container may have been replaced by one with another workdir. */
+	return *recorded && container_token() ? container_workdir() : recorded;
 }
 
 int place_open_folder(const struct place *place, const char *folder, int flags)
@@ -59,7 +63,7 @@ static void protect_paths(struct place *place)
 		view_protect_git(place->view, settings->git_key);
 	for (size_t i = 0; i < settings->protected_paths.count; i++) {
 		const char *inner = settings->protected_paths.items[i];
-		AUTO_FREE char *path = path_join(VISIBLE_WORKSPACE, inner);
+		AUTO_FREE char *path = path_join(container_workdir(), inner);
 		view_protect(place->view, path,
 			     *settings->git_key && path_below(inner, ".git") ? settings->git_key :
 									       "sync.protect");
@@ -76,13 +80,14 @@ int place_open(struct place *place, const char *root, int root_fd,
 	if (!place_root_exists(root, root_fd))
 		return err_set(err, ERR_VANISHED, "the sandbox's root %s has vanished", root);
 
-	folders->workspace = mount_folder(place, VISIBLE_WORKSPACE, ROOT_WORKSPACE, err);
+	const char *workdir = container_workdir();
+	folders->workspace = mount_folder(place, workdir, ROOT_WORKSPACE, err);
 	if (!folders->workspace ||
 	    (settings->read_only &&
 	     !(folders->agent = mount_folder(place, VISIBLE_AGENT, ROOT_AGENT, err))))
 		return -1;
 	protect_paths(place);
-	const char *copy = settings->read_only ? VISIBLE_AGENT : VISIBLE_WORKSPACE;
+	const char *copy = settings->read_only ? VISIBLE_AGENT : workdir;
 	view_add_alias(place->view, settings->gateway_workspace, copy);
 	view_add_alias(place->view, settings->gateway_workspace_real, copy);
 	return 0;
@@ -90,7 +95,7 @@ int place_open(struct place *place, const char *root, int root_fd,
 
 static bool has_mounts(const struct place *place)
 {
-	return place->jail->launched.level == LEVEL_BUBBLEWRAP;
+	return place->jail->launched.level == LEVEL_BUBBLEWRAP || container_token();
 }
 
 int place_enter(struct place *place, struct warden *warden, bool runs_command,
@@ -115,7 +120,7 @@ int place_enter(struct place *place, struct warden *warden, bool runs_command,
 		if (!has_mounts(place) && !path_below(mount->source, place->folders.workspace))
 			view_add_alias(place->view, mount->source, mount->target);
 	}
-	return 0;
+	return container_token() ? container_show_mounts(place->view, err) : 0;
 }
 
 void place_clear(struct place *place)
@@ -158,16 +163,18 @@ void place_command_env(struct strv *env, const struct place *place)
 {
 	strv_add(env, "PATH=" SYSTEM_PATH);
 	strv_add(env, "LANG=C.UTF-8");
-	if (has_mounts(place))
+	if (has_mounts(place) && (!container_token() || access("/tmp", W_OK) == 0))
 		strv_add(env, "TMPDIR=/tmp");
 	else
 		strv_addf(env, "TMPDIR=%s/" ROOT_TMP, place->folders.root);
 	self_add_place_env(env);
+	if (container_token())
+		container_add_env(env);
 	set_folder(env, "HOME", place, JAIL_HOME);
 	AUTO_FREE char *path =
 		xasprintf("%s/.local/bin:%s", strv_getenv(env, "HOME"), strv_getenv(env, "PATH"));
 	strv_setenv(env, "PATH", path);
-	set_folder(env, "SANDBOX_WORKSPACE", place, VISIBLE_WORKSPACE);
+	set_folder(env, "SANDBOX_WORKSPACE", place, container_workdir());
 	if (place->folders.agent)
 		set_folder(env, "SANDBOX_AGENT_WORKSPACE", place, VISIBLE_AGENT);
 	if (place->jail->proxy)

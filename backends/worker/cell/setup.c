@@ -1,6 +1,7 @@
 #include "backends/worker/cell/setup.h"
 
 #include "backends/worker/cell/command.h"
+#include "backends/worker/container.h"
 #include "backends/worker/root.h"
 #include "base/clock.h"
 #include "base/confine.h"
@@ -15,13 +16,20 @@
 #define SHOWN_BYTES 1500
 #define SHOWN_LINES 15
 
+/* A root outlives its container, and what the script did to that is gone with it. */
+static struct digest mark_for(const char *script)
+{
+	AUTO_FREE char *text = xasprintf("%s%s", container_token() ?: "", script);
+	return digest_of(span_of(text));
+}
+
 bool setup_is_due(const struct place *place)
 {
 	const char *command = place->settings->setup_command;
 	if (!*command)
 		return false;
 	struct err ignored;
-	struct digest digest = digest_of(span_of(command));
+	struct digest digest = mark_for(command);
 	AUTO_BUF struct buf mark = { 0 };
 	file_read(&mark, place->folders.root_fd, ROOT_STATE "/" ROOT_SETUP_MARK, KIB, &ignored);
 	return !span_equal(buf_span(&mark), (struct span){ (char *)digest.bytes, DIGEST_BYTES });
@@ -84,6 +92,13 @@ static int report_failure(const struct exec_outcome *outcome, const char *last_l
 		outcome->signal ? xasprintf("was ended by signal %d", outcome->signal) :
 				  xasprintf("exited with status %d", outcome->exit_code);
 	err_set(err, ERR_CONFIG, "setupCommand %s%s%s", how, *last_line ? ": " : "", last_line);
+	if (container_token()) {
+		err_hint(err,
+			 "Correct docker.setupCommand; it runs again with the next call. Downloads "
+			 "need docker.network, and system packages docker.user \"0:0\" without "
+			 "docker.readOnlyRoot.");
+		return err_key(err, "docker.setupCommand");
+	}
 	err_hint(err, "Correct isolation.setupCommand; it runs again with the next call. Downloads "
 		      "need isolation.network.");
 	return err_key(err, "isolation.setupCommand");
@@ -118,7 +133,7 @@ int setup_run(const struct place *place, struct stream *stream, struct err *err)
 		return err_set(err, ERR_CANCELLED, "the call was cancelled");
 	if (command.outcome.ending != EXEC_EXITED || command_failed(&command))
 		return report_failure(&command.outcome, show_earlier_lines(&tail, stream), err);
-	struct digest digest = digest_of(span_of(script));
+	struct digest digest = mark_for(script);
 	AUTO_FD int state_fd =
 		confine_open(place->folders.root_fd, ROOT_STATE, O_PATH | O_DIRECTORY, 0);
 	return file_replace(state_fd, ROOT_SETUP_MARK,

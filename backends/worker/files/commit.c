@@ -236,14 +236,14 @@ int files_stage(const struct view *view, struct stream *stream, struct wire *req
 		struct err *err)
 {
 	/* A workspace that is read-only as a whole is a private one, with nothing to protect. */
-	if (!view_is_read_only(view, VISIBLE_WORKSPACE))
+	if (!view_is_read_only(view, view_base(view)))
 		return files_commit(view, stream, request, err);
 	const char *inner;
-	int fd = fcntl(view_locate(&inner, view, VISIBLE_WORKSPACE), F_DUPFD_CLOEXEC, 0);
+	int fd = fcntl(view_locate(&inner, view, view_base(view)), F_DUPFD_CLOEXEC, 0);
 	if (fd < 0)
 		return err_sys(err, "cannot open the workspace");
 	struct view *writable = view_new();
-	view_add_mount(writable, VISIBLE_WORKSPACE, fd, false, NULL);
+	view_add_mount(writable, view_base(view), fd, false, NULL);
 	int status = files_commit(writable, stream, request, err);
 	view_free(writable);
 	return status;

@@ -1,6 +1,7 @@
 #include "backends/worker/steward/create.h"
 
 #include "backends/protocol.h"
+#include "backends/worker/container.h"
 #include "backends/worker/root.h"
 #include "backends/worker/safe_dir.h"
 #include "backends/worker/steward/furnish.h"
@@ -8,6 +9,7 @@
 #include "backends/worker/steward/stage.h"
 #include "base/account.h"
 #include "base/confine.h"
+#include "base/dir.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
@@ -247,6 +249,27 @@ static int find_or_make(struct creation *creation, struct err *err)
 	return existed < 0 ? err_wrap(err, "making %s", creation->path) : existed;
 }
 
+/* A container's root is made of mounts, so it is filled where it is, and marked last. */
+static int fill_in_place(struct creation *creation, struct err *err)
+{
+	AUTO_FD int root_fd = root_open_folder(creation->path, err);
+	if (root_fd >= 0 && root_check_mark(root_fd, creation->path, creation->owner, err) == 0)
+		return 1;
+	if (root_fd < 0 || err->kind != ERR_VANISHED)
+		return -1;
+	AUTO_STRV struct strv names = { 0 };
+	AUTO_FD int state_fd = confine_open(root_fd, ROOT_STATE, O_RDONLY | O_DIRECTORY, 0);
+	AUTO_FD int tree_fd = confine_open(root_fd, ROOT_WORKSPACE, O_PATH | O_DIRECTORY, 0);
+	if (state_fd < 0 || tree_fd < 0 || dir_list(&names, tree_fd) < 0)
+		return err_sys(err, "cannot open %s", creation->path);
+	if (creation->has_starter && names.count == 0 &&
+	    (dir_remove_tree(state_fd, "starter", err) < 0 ||
+	     receive_starter(creation, state_fd, root_fd, err) < 0 ||
+	     dir_remove_tree(state_fd, "starter", err) < 0))
+		return -1;
+	return root_mark(state_fd, creation->owner, err);
+}
+
 static bool is_well_formed(const struct creation *creation)
 {
 	const char *name = creation->name, *folder = creation->seed_folder;
@@ -271,11 +294,12 @@ int create_root(struct stream *stream, struct wire *request, struct err *err)
 	creation.agent.path = xstrdup(wire_str(request));
 	request->bad |= !is_well_formed(&creation);
 	if (wire_finish(request, "request for a root", err) < 0 ||
-	    create_open_base(&creation.base, stream, base, err) < 0)
+	    (!container_token() && create_open_base(&creation.base, stream, base, err) < 0))
 		return -1;
 
-	creation.path = path_join(creation.base.path, creation.name);
-	int existed = find_or_make(&creation, err);
+	creation.path = path_join(creation.base.path ?: base, creation.name);
+	int existed =
+		container_token() ? fill_in_place(&creation, err) : find_or_make(&creation, err);
 	if (existed < 0)
 		return -1;
 	AUTO_BUF struct buf answer = { 0 };

@@ -1,0 +1,202 @@
+#include "backends/container/container.h"
+
+#include "backends/container/folder.h"
+#include "backends/container/upkeep.h"
+#include "backends/container_protocol.h"
+#include "backends/protocol.h"
+#include "backends/transport.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "sync/digest.h"
+
+#include <fcntl.h>
+
+struct route {
+	struct plan plan;
+	/* An admin command takes the container as it was made. */
+	bool as_made;
+	/* Settings that a new container is made without. */
+	struct strv idle_keys;
+};
+
+static char *container_host(const struct settings *settings, struct err *err)
+{
+	(void)settings, (void)err;
+	return xstrdup("");
+}
+
+static char *container_roots_dir(const struct settings *settings, const char *state_dir)
+{
+	(void)settings, (void)state_dir;
+	return xstrdup(CONTAINER_ROOTS);
+}
+
+static void container_folders(char **workspace, char **agent, const struct settings *settings)
+{
+	if (settings->access == ACCESS_RW)
+		*workspace = path_normalize(settings->docker.workdir);
+	else if (settings->access == ACCESS_RO)
+		*agent = xstrdup(VISIBLE_AGENT);
+}
+
+static int load_made(struct plan *made, const struct errand *errand, struct err *err)
+{
+	AUTO_FREE char *folder = plan_folder(errand);
+	return plan_load(made, folder, err);
+}
+
+static int vanished(const char *folder, struct err *err)
+{
+	return err_set(err, ERR_VANISHED, "the sandbox's folder %s has vanished", folder);
+}
+
+static void container_route_free(struct route *route)
+{
+	plan_clear(&route->plan);
+	strv_clear(&route->idle_keys);
+	free(route);
+}
+
+static struct route *route_for(struct buf *key, const char *engine, const struct errand *errand,
+			       struct err *err)
+{
+	struct route *route = xcalloc(1, sizeof(*route));
+	AUTO_FREE char *folder = plan_folder(errand);
+	route->as_made = errand->is_recorded;
+	int status = route->as_made ? plan_load(&route->plan, folder, err) :
+				      plan_draw(&route->plan, engine, errand, err);
+	if (status < 0 || (route->as_made && status == 0 && vanished(folder, err) < 0)) {
+		container_route_free(route);
+		return NULL;
+	}
+	strv_extend(&route->idle_keys, &errand->settings->unused_keys);
+
+	AUTO_BUF struct buf identity = { 0 };
+	AUTO_FREE char *outdated = path_join(folder, FOLDER_OUTDATED);
+	plan_put_settings(&identity, &route->plan);
+	plan_put_guards(&identity, &route->plan);
+	wire_put_u8(&identity, !route->as_made && access(outdated, F_OK) == 0);
+	struct digest digest = digest_of(buf_span(&identity));
+	buf_add(key, digest.bytes, DIGEST_BYTES);
+	return route;
+}
+
+static struct route *docker_route_new(struct buf *key, const struct errand *errand, struct err *err)
+{
+	return route_for(key, "docker", errand, err);
+}
+
+static struct route *podman_route_new(struct buf *key, const struct errand *errand, struct err *err)
+{
+	return route_for(key, "podman", errand, err);
+}
+
+static int start_link(struct transport *transport, const struct plan *plan, struct err *err)
+{
+	AUTO_STRV struct strv argv = { 0 };
+	if (engine_command(&argv, &plan->engine, WORDS("exec", "--interactive"), err) < 0)
+		return -1;
+	/* Podman looks for these keys even without a terminal. */
+	if (engine_is_podman(&plan->engine))
+		strv_add(&argv, "--detach-keys=");
+	strv_add(&argv, plan->container);
+	strv_add(&argv, CONTAINER_WORKER);
+	strv_add(&argv, "link");
+	return transport_spawn(transport, argv.items, strv_array(&plan->engine.env), -1, err);
+}
+
+static int container_open(struct transport *transport, const struct route *route, struct err *err)
+{
+	*transport = TRANSPORT_CLOSED;
+	AUTO_PLAN struct plan made = { 0 }, wanted = { 0 };
+	AUTO_STRV struct strv notices = { 0 };
+	const char *folder = route->plan.folder;
+	AUTO_FD int fd = folder_lock(folder, err);
+	int known = fd < 0 ? -1 : plan_load(&made, folder, err);
+	if (known < 0 || folder_install_worker(fd, err) < 0)
+		return -1;
+	bool is_new = faccessat(fd, FOLDER_ROOT, F_OK, 0) < 0;
+	plan_copy(&wanted, route->as_made && known ? &made : &route->plan);
+	int status = !route->as_made ?
+			     upkeep_provide(&wanted, &notices, known ? &made : NULL, fd, err) :
+		     known ? upkeep_revive(&made, fd, err) :
+			     vanished(folder, err);
+	struct err second;
+	if (status < 0 && is_new && !known)
+		folder_remove(fd, folder, NULL, &second);
+	if (status < 0 || start_link(transport, &wanted, err) < 0)
+		return -1;
+	for (size_t i = 0; is_new && i < route->idle_keys.count; i++)
+		strv_addf(&notices, "%s has no effect on a container", route->idle_keys.items[i]);
+	strv_extend(&transport->notices, &notices);
+	return 0;
+}
+
+/* A sandbox whose container has gone still has its files, and gets another. */
+static int container_inspect(const struct errand *errand, struct err *err)
+{
+	AUTO_PLAN struct plan made = { 0 };
+	int known = load_made(&made, errand, err);
+	if (known <= 0)
+		return known < 0 ? -1 : PREMISES_MISSING;
+	int state = upkeep_find(&made, err);
+	return state == PREMISES_MISSING ? PREMISES_STOPPED : state;
+}
+
+static int container_stop(const struct errand *errand, struct err *err)
+{
+	AUTO_PLAN struct plan made = { 0 };
+	int known = load_made(&made, errand, err);
+	int state = known > 0 ? upkeep_find(&made, err) : known;
+	if (state != PREMISES_RUNNING)
+		return state < 0 ? -1 : 0;
+	return engine_ask(NULL, &made.engine, WORDS("stop", made.container), err);
+}
+
+static int container_remove(const struct errand *errand, struct err *err)
+{
+	AUTO_PLAN struct plan made = { 0 };
+	AUTO_FREE char *folder = plan_folder(errand);
+	AUTO_FD int fd = folder_lock(folder, err);
+	int known = fd < 0 ? -1 : plan_load(&made, folder, err);
+	int state = known > 0 ? upkeep_find(&made, err) : known;
+	if (state < 0 || (state != PREMISES_MISSING && upkeep_discard(&made, err) < 0) ||
+	    folder_remove(fd, folder, known ? &made : NULL, err) < 0)
+		return -1;
+	return known;
+}
+
+static char *container_drift(const struct errand *errand)
+{
+	struct err why;
+	AUTO_PLAN struct plan made = { 0 }, wanted = { 0 };
+	if (load_made(&made, errand, &why) <= 0)
+		return NULL;
+	if (plan_draw(&wanted, made.engine.name, errand, &why) < 0)
+		return xstrdup(why.msg);
+	char *change = upkeep_change(&made, &wanted, NULL);
+	if (change)
+		return change;
+	AUTO_FREE char *image_id = engine_image_id(&made.engine, made.image, &why);
+	change = upkeep_change(&made, &wanted, image_id);
+	/* A call on an open link asks the engine nothing, so it has to be told. */
+	AUTO_FD int fd = open(made.folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (change)
+		file_replace(fd, FOLDER_OUTDATED, span_of(""), 0600, &why);
+	return change;
+}
+
+#define CONTAINER_BACKEND(engine) \
+	{ \
+		.name = #engine, .in_place = true, .level = LEVEL_CONTAINER, .keys = docker_keys, \
+		.host = container_host, .roots_dir = container_roots_dir, \
+		.folders = container_folders, .route_new = engine##_route_new, \
+		.route_free = container_route_free, .open = container_open, \
+		.inspect = container_inspect, .remove = container_remove, .stop = container_stop, \
+		.drift = container_drift, \
+	}
+
+const struct backend docker_backend = CONTAINER_BACKEND(docker);
+const struct backend podman_backend = CONTAINER_BACKEND(podman);

@@ -1,0 +1,212 @@
+#include "backends/container/engine.h"
+
+#include "backends/transport.h"
+#include "base/clock.h"
+#include "base/spawn.h"
+#include "base/text.h"
+
+#include <jansson.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Making a container may copy its whole image. */
+#define ENGINE_TIMEOUT_MS (5 * MINUTE_MS)
+
+/* The engine gets none of the caller's other variables, which may hold secrets. */
+static const char *const engine_variables[] = {
+	"PATH",
+	"HOME",
+	"USER",
+	"XDG_RUNTIME_DIR",
+	"XDG_CONFIG_HOME",
+	"XDG_DATA_HOME",
+	"DBUS_SESSION_BUS_ADDRESS",
+	"DOCKER_HOST",
+	"DOCKER_CONTEXT",
+	"DOCKER_CONFIG",
+	"DOCKER_API_VERSION",
+	"CONTAINER_HOST",
+	"CONTAINER_CONNECTION",
+	"CONTAINERS_CONF",
+	"CONTAINERS_STORAGE_CONF",
+};
+
+void engine_describe(struct engine *engine, const char *name, const struct caller *caller)
+{
+	engine->name = xstrdup(name);
+	for (size_t i = 0; i < ARRAY_LEN(engine_variables); i++) {
+		const char *value = caller_getenv(caller, engine_variables[i]);
+		if (value)
+			strv_setenv(&engine->env, engine_variables[i], value);
+	}
+}
+
+void engine_copy(struct engine *to, const struct engine *from)
+{
+	engine_clear(to);
+	to->name = xstrdup(from->name);
+	strv_extend(&to->env, &from->env);
+}
+
+void engine_clear(struct engine *engine)
+{
+	free(mem_take(&engine->name));
+	strv_clear(&engine->env);
+}
+
+bool engine_is_podman(const struct engine *engine)
+{
+	return text_equal(engine->name, "podman");
+}
+
+int engine_command(struct strv *argv, const struct engine *engine, const char *const *words,
+		   struct err *err)
+{
+	char *program = spawn_find(engine->name, strv_getenv(&engine->env, "PATH") ?:
+							 "/usr/local/bin:/usr/bin:/bin");
+	if (!program) {
+		err_set(err, ERR_UNSUPPORTED, "the backend is %s, but PATH has no such program",
+			engine->name);
+		err_hint(err, "Install it, or set the sandbox's backend to %s, local or ssh.",
+			 engine_is_podman(engine) ? "docker" : "podman");
+		return err_key(err, SANDBOX_KEY ".backend");
+	}
+	strv_push(argv, program);
+	while (*words)
+		strv_add(argv, *words++);
+	return 0;
+}
+
+static bool says_any(const char *text, const char *const *phrases)
+{
+	while (*phrases && !strcasestr(text, *phrases))
+		phrases++;
+	return *phrases;
+}
+
+int engine_run(struct buf *output, const struct engine *engine, const struct strv *argv,
+	       struct err *err)
+{
+	AUTO_PROVIDER_ANSWER struct provider_answer answer = { 0 };
+	if (provider_run(&answer, argv, &engine->env, ENGINE_TIMEOUT_MS, err) < 0)
+		return -1;
+	if (answer.exit_code == 0) {
+		if (output)
+			buf_add(output, answer.output.data,
+				answer.output.len - text_ends_with(buf_str(&answer.output), "\n"));
+		return 0;
+	}
+	AUTO_BUF struct buf reason = { 0 };
+	diagnostics_quote(&reason, &answer.complaints);
+	const char *said = buf_str(&reason);
+	bool is_missing = says_any(said, WORDS("no such container", "no such image",
+					       "no such object", "image not known"));
+	bool is_down = says_any(said, WORDS("cannot connect to", "unable to connect to",
+					    "failed to connect to", "while trying to connect"));
+	err_set(err,
+		is_missing ? ERR_NOT_FOUND :
+		is_down	   ? ERR_UNREACHABLE :
+			     ERR_IO,
+		"`%s %s` failed%s", engine->name, argv->items[1], said);
+	if (is_down)
+		return err_hint(err,
+				"Start the engine and check that `%s info` works for this account, "
+				"or set the sandbox's backend to local or ssh.",
+				engine->name);
+	return err_hint(err, "Check the docker.* settings, and that `%s info` works.",
+			engine->name);
+}
+
+int engine_ask(struct buf *output, const struct engine *engine, const char *const *words,
+	       struct err *err)
+{
+	AUTO_STRV struct strv argv = { 0 };
+	return engine_command(&argv, engine, words, err) < 0 ?
+		       -1 :
+		       engine_run(output, engine, &argv, err);
+}
+
+static int pin_context(struct engine *engine, struct err *err)
+{
+	AUTO_BUF struct buf host = { 0 };
+	if (engine_ask(&host, engine,
+		       WORDS("context", "inspect", "--format", "{{.Endpoints.docker.Host}}"),
+		       err) < 0)
+		return err->kind == ERR_IO ? 0 : -1; /* a program without contexts */
+	if (strstr(buf_str(&host), "://"))
+		strv_setenv(&engine->env, "DOCKER_HOST", host.data);
+	return 0;
+}
+
+int engine_settle(struct engine *engine, struct err *err)
+{
+	bool is_podman = engine_is_podman(engine);
+	const char *variable = is_podman ? "CONTAINER_HOST" : "DOCKER_HOST";
+	if (!is_podman && !strv_getenv(&engine->env, variable) && pin_context(engine, err) < 0)
+		return -1;
+	const char *host = strv_getenv(&engine->env, variable);
+	if (is_podman && strv_getenv(&engine->env, "CONTAINER_CONNECTION"))
+		variable = "CONTAINER_CONNECTION";
+	else if (!host || text_starts_with(host, "unix://"))
+		return 0;
+	err_set(err, ERR_UNSUPPORTED,
+		"%s%s names an engine that is not at a unix:// socket, and a remote one cannot "
+		"mount this machine's folders",
+		variable, is_podman ? "" : " or Docker's context");
+	return err_hint(err, "Use an engine on this machine, or the ssh backend for another.");
+}
+
+int engine_is_rootless(const struct engine *engine, struct err *err)
+{
+	bool is_podman = engine_is_podman(engine);
+	const char *host = strv_getenv(&engine->env, is_podman ? "CONTAINER_HOST" : "DOCKER_HOST");
+	if (is_podman && !host)
+		return geteuid() != 0;
+	/* Podman's service does not tell Docker's client that it is rootless. */
+	struct stat socket;
+	if (host && stat(host + strlen("unix://"), &socket) == 0 && socket.st_uid != 0)
+		return true;
+	AUTO_BUF struct buf answer = { 0 };
+	const char *format = is_podman ? "{{if .Host.Security.Rootless}}name=rootless{{end}}" :
+					 "{{json .SecurityOptions}}";
+	if (engine_ask(&answer, engine, WORDS("info", "--format", format), err) < 0)
+		return -1;
+	return strstr(buf_str(&answer), "name=rootless") != NULL;
+}
+
+char *engine_image_id(const struct engine *engine, const char *image, struct err *err)
+{
+	AUTO_BUF struct buf id = { 0 };
+	if (engine_ask(&id, engine, WORDS("image", "inspect", "--format", "{{.Id}}", "--", image),
+		       err) == 0)
+		return buf_take(&id);
+	if (err->kind != ERR_NOT_FOUND)
+		return NULL;
+	err_set(err, ERR_NOT_FOUND, "%s has no image %.200s, and images are never pulled",
+		engine->name, image);
+	err_hint(err,
+		 "Run `%s build -t %.200s examples/image` in sandbox-broker's source, or pull an "
+		 "image with /bin/sh and name it in docker.image.",
+		 engine->name, image);
+	err_key(err, SANDBOX_KEY ".docker.image");
+	return NULL;
+}
+
+int engine_find(const struct engine *engine, const char *container, const char *owner,
+		const char *folder, struct err *err)
+{
+	AUTO_BUF struct buf answer = { 0 };
+	if (engine_ask(&answer, engine,
+		       WORDS("container", "inspect", "--format",
+			     "[{{json .State.Running}},{{json .Config.Labels}}]", container),
+		       err) < 0)
+		return err->kind == ERR_NOT_FOUND ? PREMISES_MISSING : -1;
+	json_auto_t *facts = json_loadb(answer.data, answer.len, 0, NULL);
+	const json_t *labels = json_array_get(facts, 1);
+	if (text_equal(json_string_value(json_object_get(labels, LABEL_OWNER)), owner) &&
+	    text_equal(json_string_value(json_object_get(labels, LABEL_FOLDER)), folder))
+		return json_is_true(json_array_get(facts, 0)) ? PREMISES_RUNNING : PREMISES_STOPPED;
+	err_set(err, ERR_EXISTS, "the container %s does not carry this sandbox's labels",
+		container);
+	return err_hint(err, "It is left alone. Rename or remove it with `%s`.", engine->name);
+}

@@ -1,0 +1,42 @@
+/* Docker or Podman on this machine, as its command-line program reaches it. */
+#pragma once
+
+#include "backends/provider.h"
+#include "config/caller.h"
+
+/* Starts zeroed. */
+struct engine {
+	char *name;	 /* "docker" or "podman" */
+	struct strv env; /* all of the program's variables */
+};
+
+void engine_describe(struct engine *engine, const char *name, const struct caller *caller);
+void engine_copy(struct engine *to, const struct engine *from);
+void engine_clear(struct engine *engine);
+bool engine_is_podman(const struct engine *engine);
+/* Refuses an engine on another machine, and makes a later change of Docker's context harmless. */
+int engine_settle(struct engine *engine, struct err *err);
+
+/* Starts `argv` with the program's path and the words, which end with NULL. */
+int engine_command(struct strv *argv, const struct engine *engine, const char *const *words,
+		   struct err *err);
+/* Runs it, and fails with its complaints. `output` may be NULL, and loses its last line feed. */
+int engine_run(struct buf *output, const struct engine *engine, const struct strv *argv,
+	       struct err *err);
+/* Both of the above. */
+int engine_ask(struct buf *output, const struct engine *engine, const char *const *words,
+	       struct err *err);
+
+#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
+/* For a settled engine: whether a container's root is the gateway's own account, or -1. */
+int engine_is_rootless(const struct engine *engine, struct err *err);
+/* Free it. A missing image is ERR_NOT_FOUND. */
+char *engine_image_id(const struct engine *engine, const char *image, struct err *err);
+
+#define LABEL_OWNER "sandbox-broker.owner"
+#define LABEL_FOLDER "sandbox-broker.folder"
+
+/* An enum premises_state, or -1, as for a container of that name with other labels. */
+int engine_find(const struct engine *engine, const char *container, const char *owner,
+		const char *folder, struct err *err);

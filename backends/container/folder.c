@@ -1,0 +1,107 @@
+#include "backends/container/folder.h"
+
+#include "backends/container/mounts.h"
+#include "backends/container_protocol.h"
+#include "backends/protocol.h"
+#include "backends/transport.h"
+#include "base/dir.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/spawn.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+#define WORKER_MAX_BYTES (256 * MIB)
+
+int folder_lock(const char *path, struct err *err)
+{
+	for (;;) {
+		struct stat status;
+		AUTO_FD int found_fd = dir_open_private(path, err);
+		if (found_fd < 0)
+			return -1;
+		AUTO_FD int fd = openat(found_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		if (fd < 0 || flock(fd, LOCK_EX) < 0 || fstat(fd, &status) < 0)
+			return err_sys(err, "cannot lock %s", path);
+		/* Else the last holder has removed it. */
+		if (status.st_nlink > 0)
+			return fd_take(&fd);
+	}
+}
+
+static int make_folder(int folder_fd, const char *name, mode_t mode, struct err *err)
+{
+	if (mkdirat(folder_fd, name, mode) < 0 ? errno != EEXIST :
+						 fchmodat(folder_fd, name, mode, 0) < 0)
+		return err_sys(err, "cannot make the container's folder %s", name);
+	return 0;
+}
+
+int folder_furnish(int folder_fd, const struct plan *plan, struct err *err)
+{
+	static const char *const names[] = { ROOT_STATE, ROOT_WORKSPACE, ROOT_HOME, ROOT_TMP };
+	if (make_folder(folder_fd, FOLDER_ROOT, 0755, err) < 0 ||
+	    make_folder(folder_fd, FOLDER_EMPTY, 0755, err) < 0 ||
+	    file_replace(folder_fd, FOLDER_EMPTY_FILE, span_of(""), 0444, err) < 0)
+		return -1;
+	/* On the gateway, the private folder above keeps other accounts out. */
+	for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+		AUTO_FREE char *name = path_join(FOLDER_ROOT, names[i]);
+		if (make_folder(folder_fd, name, *plan->stranger ? 0777 : 0700, err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int folder_install_worker(int folder_fd, struct err *err)
+{
+	struct utsname system;
+	uname(&system);
+	AUTO_FREE char *name = xasprintf(WORKER_PREFIX "%s", system.machine);
+	AUTO_FREE char *path = spawn_helper_path(name, err);
+	AUTO_BUF struct buf ours = { 0 }, theirs = { 0 };
+	if (!path || file_read(&ours, AT_FDCWD, path, WORKER_MAX_BYTES, err) < 0 ||
+	    make_folder(folder_fd, FOLDER_PROGRAMS, 0755, err) < 0)
+		return -1;
+	const char *leaf = path_leaf(CONTAINER_WORKER);
+	AUTO_FD int fd = openat(folder_fd, FOLDER_PROGRAMS, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (file_read(&theirs, fd, leaf, WORKER_MAX_BYTES, err) == 0 &&
+	    span_equal(buf_span(&ours), buf_span(&theirs)))
+		return 0;
+	return file_replace(fd, leaf, buf_span(&ours), 0755, err);
+}
+
+/* Another user's files can be removed only from a container. */
+static int wipe_root(const struct plan *made, struct err *err)
+{
+	AUTO_STRV struct strv argv = { 0 };
+	AUTO_FREE char *root = path_join(made->folder, FOLDER_ROOT);
+	AUTO_FREE char *programs = path_join(made->folder, FOLDER_PROGRAMS);
+	if (engine_command(&argv, &made->engine,
+			   WORDS("run", "--rm", "--pull=never", "--network=none", "--read-only",
+				 "--user=0:0", "--cap-drop=ALL", "--cap-add=DAC_OVERRIDE",
+				 "--cap-add=FOWNER", "--security-opt=no-new-privileges"),
+			   err) < 0)
+		return -1;
+	mounts_add(&argv, root, CONTAINER_ROOTS, false);
+	mounts_add(&argv, programs, CONTAINER_PROGRAMS, true);
+	strv_add(&argv, "--entrypoint=" CONTAINER_WORKER);
+	strv_add(&argv, made->image_id);
+	strv_add(&argv, "wipe");
+	strv_add(&argv, CONTAINER_ROOTS);
+	if (engine_run(NULL, &made->engine, &argv, err) == 0)
+		return 0;
+	return err_hint(err, "Remove %s as root, and try again.", root);
+}
+
+int folder_remove(int folder_fd, const char *path, const struct plan *made, struct err *err)
+{
+	if (dir_remove_tree(folder_fd, FOLDER_ROOT, err) < 0 && (!made || wipe_root(made, err) < 0))
+		return -1;
+	AUTO_FD int parent_fd = openat(folder_fd, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return dir_remove_tree(parent_fd, path_leaf(path), err);
+}

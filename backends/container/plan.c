@@ -1,0 +1,156 @@
+#include "backends/container/plan.h"
+
+#include "backends/container/mounts.h"
+#include "backends/container_protocol.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "config/stored.h"
+#include "sync/digest.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define NOBODY "65534:65534"
+#define FOLDER_HASH_BYTES 4
+
+char *plan_folder(const struct errand *errand)
+{
+	return xasprintf("%s/containers/%s", errand->state_dir, errand->sandbox);
+}
+
+/* Two state folders of one owner have sandboxes of the same name. */
+static char *name_container(const struct errand *errand)
+{
+	char hex[DIGEST_HEX_SIZE];
+	struct digest digest = digest_of(span_of(errand->state_dir));
+	hex_encode(hex, digest.bytes, FOLDER_HASH_BYTES);
+	return xasprintf("%s%s-%s", errand->settings->docker.container_prefix, errand->sandbox,
+			 hex);
+}
+
+/* Each value is joined to its option, so none can be taken for another option. */
+static void add_options(struct strv *options, const struct docker_settings *docker)
+{
+	const struct {
+		const char *option;
+		const struct strv *values;
+	} lists[] = {
+		{ "--tmpfs", &docker->tmpfs },	  { "--cap-drop", &docker->cap_drop },
+		{ "--dns", &docker->dns },	  { "--add-host", &docker->extra_hosts },
+		{ "--memory", &docker->memory },  { "--memory-swap", &docker->memory_swap },
+		{ "--ulimit", &docker->ulimits },
+	};
+	const struct {
+		const char *option, *value;
+	} texts[] = {
+		{ "--network", *docker->network ? docker->network : "none" },
+		{ "--gpus", docker->gpus },
+		{ "--security-opt=seccomp", docker->seccomp_profile },
+		{ "--security-opt=apparmor", docker->apparmor_profile },
+	};
+	for (size_t i = 0; i < ARRAY_LEN(lists); i++)
+		for (size_t j = 0; j < lists[i].values->count; j++)
+			strv_addf(options, "%s=%s", lists[i].option, lists[i].values->items[j]);
+	for (size_t i = 0; i < ARRAY_LEN(texts); i++)
+		if (texts[i].value && *texts[i].value)
+			strv_addf(options, "%s=%s", texts[i].option, texts[i].value);
+	if (docker->pids_limit)
+		strv_addf(options, "--pids-limit=%ju", (uintmax_t)docker->pids_limit);
+	if (docker->cpus > 0)
+		strv_addf(options, "--cpus=%.3f", docker->cpus);
+	if (docker->read_only_root)
+		strv_add(options, "--read-only");
+	strv_add(options, "--security-opt=no-new-privileges");
+}
+
+int plan_draw(struct plan *plan, const char *engine_name, const struct errand *errand,
+	      struct err *err)
+{
+	const struct settings *settings = errand->settings;
+	const struct docker_settings *docker = &settings->docker;
+	*plan = (struct plan){
+		.folder = plan_folder(errand),
+		.container = name_container(errand),
+		.owner = xstrdup(errand->owner),
+		.root = path_join(CONTAINER_ROOTS, errand->sandbox),
+		.image = xstrdup(docker->image),
+		.user = xstrdup(docker->user ?: ""),
+		.settings = stored_from_settings(settings, docker_keys),
+		.workspace =
+			xstrdup(settings->access == ACCESS_NONE ? "" : settings->workspace_real),
+		.writes_workspace = settings->access == ACCESS_RW,
+		.has_writable_root = !docker->read_only_root,
+	};
+	engine_describe(&plan->engine, engine_name, errand->caller);
+	add_options(&plan->options, docker);
+	if (engine_is_podman(&plan->engine)) {
+		/* Or Podman would add writable folders, and the gateway's proxy variables. */
+		strv_add(&plan->options, "--read-only-tmpfs=false");
+		strv_add(&plan->options, "--http-proxy=false");
+	}
+	return mounts_plan(plan, errand, err);
+}
+
+/* The workspace's owner, whose files the sandbox is to use. Root is never chosen. */
+static char *default_user(const struct plan *plan, struct err *err)
+{
+	struct stat status = { .st_uid = geteuid(), .st_gid = getegid() };
+	if (*plan->workspace && stat(plan->workspace, &status) < 0) {
+		err_sys(err, "cannot open the workspace %s", plan->workspace);
+		return NULL;
+	}
+	if (status.st_uid != 0)
+		return xasprintf("%u:%u", status.st_uid, status.st_gid);
+	if (!plan->writes_workspace)
+		return xstrdup(NOBODY);
+	err_set(err, ERR_CONFIG,
+		"the workspace %s belongs to root, and a container runs as root only if told to",
+		plan->workspace);
+	err_hint(err, "Give the folder to an ordinary account, or set docker.user to \"0:0\".");
+	err_key(err, SANDBOX_KEY ".docker.user");
+	return NULL;
+}
+
+/* The leading number of "uid[:gid]", or -1 for a name. */
+static long id_of(const char *text)
+{
+	char *end;
+	long id = strtol(text, &end, 10);
+	bool is_root = text_equal(text, "root") || text_starts_with(text, "root:");
+	return is_root ? 0 : end > text && (!*end || *end == ':') ? id : -1;
+}
+
+/* Makes the container's user the gateway's account. Returns false if a name hides its number. */
+static bool keep_id(struct strv *options, const char *user)
+{
+	const char *group = strchr(user, ':');
+	long uid = id_of(user), gid = group ? id_of(group + 1) : -1;
+	if (uid < 0 || (uid == geteuid() && (gid < 0 || gid == getegid())))
+		strv_add(options, "--userns=keep-id");
+	else if (uid > 0 && gid > 0)
+		strv_addf(options, "--userns=keep-id:uid=%ld,gid=%ld", uid, gid);
+	else if (uid > 0)
+		strv_addf(options, "--userns=keep-id:uid=%ld", uid);
+	return uid >= 0;
+}
+
+int plan_choose_user(struct plan *plan, struct err *err)
+{
+	int is_rootless = engine_is_rootless(&plan->engine, err);
+	if (is_rootless < 0)
+		return -1;
+	bool can_map = is_rootless && engine_is_podman(&plan->engine);
+	/* Under rootless Docker, only the container's root can be the gateway's account. */
+	AUTO_FREE char *user = *plan->user ? xstrdup(plan->user) :
+			       can_map	   ? xasprintf("%u:%u", geteuid(), getegid()) :
+			       is_rootless ? xstrdup("0:0") :
+					     default_user(plan, err);
+	if (!user)
+		return -1;
+	strv_addf(&plan->user_options, "--user=%s", user);
+	bool is_own = can_map ? keep_id(&plan->user_options, user) :
+				id_of(user) == (is_rootless ? 0 : geteuid());
+	free(plan->stranger);
+	plan->stranger = xmemdup(user, is_own ? 0 : strcspn(user, ":"));
+	return 0;
+}

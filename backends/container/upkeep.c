@@ -1,0 +1,197 @@
+#include "backends/container/upkeep.h"
+
+#include "backends/container/folder.h"
+#include "backends/container/mounts.h"
+#include "backends/container_protocol.h"
+#include "base/random.h"
+#include "base/text.h"
+
+#include <jansson.h>
+#include <unistd.h>
+
+int upkeep_find(const struct plan *plan, struct err *err)
+{
+	return engine_find(&plan->engine, plan->container, plan->owner, plan->folder, err);
+}
+
+int upkeep_discard(const struct plan *plan, struct err *err)
+{
+	return engine_ask(NULL, &plan->engine, WORDS("rm", "--force", "--volumes", plan->container),
+			  err);
+}
+
+static int start(const struct plan *plan, struct err *err)
+{
+	return mounts_verify(plan, err) < 0 ?
+		       -1 :
+		       engine_ask(NULL, &plan->engine, WORDS("start", plan->container), err);
+}
+
+static int make(const struct plan *plan, int folder_fd, struct err *err)
+{
+	char token[RANDOM_TOKEN_SIZE];
+	random_token(token);
+	AUTO_STRV struct strv argv = { 0 };
+	if (folder_furnish(folder_fd, plan, err) < 0 ||
+	    engine_command(&argv, &plan->engine,
+			   WORDS("create", "--pull=never", "--no-healthcheck"), err) < 0)
+		return -1;
+	strv_addf(&argv, "--name=%s", plan->container);
+	strv_addf(&argv, "--label=" LABEL_OWNER "=%s", plan->owner);
+	strv_addf(&argv, "--label=" LABEL_FOLDER "=%s", plan->folder);
+	strv_addf(&argv, "--env=" CONTAINER_TOKEN_VARIABLE "=%s", token);
+	strv_extend(&argv, &plan->user_options);
+	strv_extend(&argv, &plan->options);
+	strv_extend(&argv, &plan->guards);
+	strv_add(&argv, "--entrypoint=" CONTAINER_WORKER);
+	strv_add(&argv, plan->image_id);
+	strv_add(&argv, "container");
+	if (engine_run(NULL, &plan->engine, &argv, err) < 0)
+		return -1;
+	if (start(plan, err) == 0)
+		return 0;
+	struct err second;
+	upkeep_discard(plan, &second);
+	return -1;
+}
+
+static int revive(const struct plan *made, int state, int folder_fd, struct err *err)
+{
+	return state < 0		 ? -1 :
+	       state == PREMISES_MISSING ? make(made, folder_fd, err) :
+	       state == PREMISES_STOPPED ? start(made, err) :
+					   0;
+}
+
+int upkeep_revive(const struct plan *made, int folder_fd, struct err *err)
+{
+	return revive(made, upkeep_find(made, err), folder_fd, err);
+}
+
+static bool differ(void (*put)(struct buf *, const struct plan *), const struct plan *a,
+		   const struct plan *b)
+{
+	AUTO_BUF struct buf ours = { 0 }, theirs = { 0 };
+	put(&ours, a);
+	put(&theirs, b);
+	return !span_equal(buf_span(&ours), buf_span(&theirs));
+}
+
+char *upkeep_change(const struct plan *made, const struct plan *wanted, const char *image_id)
+{
+	json_auto_t *was = json_loads(made->settings, 0, NULL);
+	json_auto_t *is = json_loads(wanted->settings, 0, NULL);
+	const char *key;
+	json_t *value;
+	json_object_foreach(is, key, value)
+		if (!json_equal(value, json_object_get(was, key)))
+			return xasprintf("docker.%s has changed", key);
+	if (!text_equal(made->workspace, wanted->workspace))
+		return xstrdup("the workspace has changed");
+	if (differ(plan_put_settings, made, wanted))
+		return xstrdup("a mounted folder has moved");
+	if (image_id && !text_equal(image_id, made->image_id))
+		return xasprintf("the image %s has been rebuilt", wanted->image);
+	return NULL;
+}
+
+/* Returns 1 if nothing is lost with the container, and 0 with the reason in `err`. */
+static int is_expendable(const struct plan *made, int state, const char *change, struct err *err)
+{
+	if (made->has_writable_root) {
+		err_set(err, ERR_DRIFT,
+			"%s, and a new container would lose what this one's writable root holds",
+			change);
+		err_hint(err, "Change it back, or run `sandbox recreate`.");
+		return 0;
+	}
+	if (state != PREMISES_RUNNING)
+		return 1;
+	AUTO_BUF struct buf count = { 0 };
+	if (engine_ask(&count, &made->engine,
+		       WORDS("exec", made->container, (CONTAINER_WORKER), "count", made->root),
+		       err) < 0)
+		return -1;
+	if (text_equal(count.data, "0"))
+		return 1;
+	err_set(err, ERR_CONFLICT, "%s, but processes are still running in the old container",
+		change);
+	err_hint(err, "Run `sandbox stop` to end them, or change it back.");
+	return 0;
+}
+
+/* Returns whether the container is to be replaced. */
+static int judge(struct strv *notices, const struct plan *made, int state,
+		 const struct plan *wanted, struct err *err)
+{
+	AUTO_FREE char *change = upkeep_change(made, wanted, wanted->image_id);
+	if (!change && !differ(plan_put_guards, made, wanted))
+		return 0;
+	int expendable = is_expendable(made, state, change ?: "a mount has changed", err);
+	if (expendable > 0 && change)
+		strv_addf(notices, "%s, so the sandbox has a new container", change);
+	if (expendable != 0)
+		return expendable;
+	if (change)
+		return -1;
+	strv_addf(notices,
+		  "a mounted, protected or hidden path has been made or replaced since the "
+		  "container was, and commands see it unguarded or as it was until `sandbox %s`",
+		  made->has_writable_root ? "recreate" : "stop");
+	return 0;
+}
+
+static int check_same_user(const struct plan *made, const struct plan *wanted, struct err *err)
+{
+	if (text_equal(made->stranger, wanted->stranger))
+		return 0;
+	err_set(err, ERR_DRIFT,
+		"the container's user has changed, and the sandbox's files belong to the old one");
+	err_hint(err, "Change docker.user back, or run `sandbox recreate`.");
+	return err_key(err, SANDBOX_KEY ".docker.user");
+}
+
+/* The plan is saved first, so that no container is ever without one. */
+static int replace(struct plan *wanted, const struct plan *made, int state, int folder_fd,
+		   struct err *err)
+{
+	if (plan_choose_user(wanted, err) < 0 || (made && check_same_user(made, wanted, err) < 0) ||
+	    (made && state != PREMISES_MISSING && upkeep_discard(made, err) < 0) ||
+	    plan_save(wanted, folder_fd, err) < 0)
+		return -1;
+	if (make(wanted, folder_fd, err) == 0)
+		return 0;
+	/* Admin commands can still get at the sandbox's files by the plan that worked. */
+	struct err second;
+	if (made)
+		plan_save(made, folder_fd, &second);
+	return err_wrap(err, "cannot make the container");
+}
+
+int upkeep_provide(struct plan *wanted, struct strv *notices, const struct plan *made,
+		   int folder_fd, struct err *err)
+{
+	if (made)
+		engine_copy(&wanted->engine, &made->engine);
+	else if (engine_settle(&wanted->engine, err) < 0)
+		return -1;
+	int state = made ? upkeep_find(made, err) : PREMISES_MISSING;
+	if (state < 0)
+		return -1;
+	free(wanted->image_id);
+	wanted->image_id = engine_image_id(&wanted->engine, wanted->image, err);
+	/* A container outlives the name of its image. */
+	if (!wanted->image_id && made && state != PREMISES_MISSING &&
+	    text_equal(made->image, wanted->image))
+		wanted->image_id = xstrdup(made->image_id);
+	if (!wanted->image_id)
+		return -1;
+
+	int is_due =
+		!made || state == PREMISES_MISSING ? 1 : judge(notices, made, state, wanted, err);
+	if (is_due < 0 || (is_due ? replace(wanted, made, state, folder_fd, err) :
+				    revive(made, state, folder_fd, err)) < 0)
+		return -1;
+	unlinkat(folder_fd, FOLDER_OUTDATED, 0);
+	return 0;
+}
