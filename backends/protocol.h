@@ -46,6 +46,9 @@ int outcome_unknown(const char *cause, struct err *err);
 /* With this in the worker's environment, commands get the rest of that too. */
 #define KEEP_ENV_VARIABLE "SANDBOX_KEEP_ENV"
 
+/* In the name of a root that has made way for a new one. */
+#define ROOT_ABANDONED ".abandoned-"
+
 /* The folders of a root. */
 #define ROOT_WORKSPACE "workspace"
 #define ROOT_AGENT "agent"
@@ -60,6 +63,8 @@ enum message_type {
 	 * > OP_CREATE: str base ("~/" allowed), str name, str owner, str seed folder
 	 *   (ROOT_WORKSPACE, ROOT_AGENT or "" for no seed), u8 starter, then for each of those two
 	 *   a str: the folder outside the root that takes its place, or "".
+	 *   Last, u8 fresh: a root of that name is not adopted but renamed, with ROOT_ABANDONED
+	 *   and a token added.
 	 * < MSG_DONE: str root, u8 existed. Or, if a seed is needed, first:
 	 * < MSG_READY, > the seed (sync/seed.h), > MSG_DONE or else MSG_READY and a seed of the
 	 *   seed folder's .git. With `starter`, < MSG_READY and > a seed of ROOT_WORKSPACE's first
@@ -81,7 +86,7 @@ enum message_type {
 	 */
 	OP_SURVEY,
 	/*
-	 * > OP_FIND_ROOTS: str base as for OP_CREATE, str owner.
+	 * > OP_FIND_ROOTS: str base as for OP_CREATE, str owner, str name ("" for any).
 	 * < for each root with that owner's mark MSG_ROOT: str root, u64 made_ms. Then MSG_DONE.
 	 */
 	OP_FIND_ROOTS = 120,

@@ -20,6 +20,7 @@ struct broker {
 	struct registry *registry;
 	struct link_pool *links;
 	struct gates *gates;
+	struct placements *placements;
 	struct mirrors *mirrors;
 	struct idle_saver *idle_saver;
 	struct pruner *pruner;
@@ -40,6 +41,8 @@ struct call {
 	/* Set by call_resolve(). */
 	struct config *config;
 	struct settings *settings;
+	/* An agent's call, as against an admin's. */
+	bool is_tool;
 	/* The name of the sandbox that it has reached, or NULL. */
 	char *sandbox;
 	/* The bridge's, once the call has reached a sandbox. */

@@ -127,6 +127,7 @@ int method_run(const struct method *method, struct call *call, struct err *err)
 {
 	int64_t started_ms = clock_now_ms();
 	call->method = method->name;
+	call->is_tool = method->tool;
 	int status = check_and_run(method, call, err);
 	if (is_audited(method))
 		audit_call(call, clock_now_ms() - started_ms, status < 0 ? err : NULL);

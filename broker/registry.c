@@ -27,6 +27,12 @@ static const char *const migrations[] = {
 	" isolation TEXT NOT NULL, best_isolation TEXT NOT NULL, hard_limits INTEGER NOT NULL,"
 	" workspace_dir TEXT NOT NULL, agent_dir TEXT NOT NULL);"
 	"CREATE TABLE notes (name TEXT PRIMARY KEY, text TEXT NOT NULL, left_ms INTEGER NOT NULL);",
+
+	"CREATE TABLE strays (name TEXT NOT NULL, host TEXT NOT NULL, abandoned INTEGER NOT NULL,"
+	" PRIMARY KEY (name, host));"
+	"CREATE TRIGGER replace_strays AFTER INSERT ON sandboxes BEGIN"
+	" DELETE FROM strays WHERE name = NEW.name AND host = NEW.host;"
+	" UPDATE strays SET abandoned = 1 WHERE name = NEW.name; END;",
 };
 
 #define TEXT(field) \
@@ -64,6 +70,8 @@ enum query {
 	PUT_NOTE,
 	REMOVE_NOTE,
 	EXPIRE_NOTES,
+	PUT_STRAY,
+	FIND_ABANDONED,
 	QUERY_COUNT
 };
 
@@ -83,6 +91,8 @@ static const char *const query_text[QUERY_COUNT] = {
 	[REMOVE_NOTE] = "DELETE FROM notes WHERE name = ?",
 	[EXPIRE_NOTES] = ("DELETE FROM notes WHERE left_ms < ?"
 			  " AND name NOT IN (SELECT name FROM sandboxes)"),
+	[PUT_STRAY] = "INSERT OR REPLACE INTO strays VALUES (?,?,?)",
+	[FIND_ABANDONED] = "SELECT 1 FROM strays WHERE name = ? AND host = ? AND abandoned",
 };
 
 struct registry {
@@ -378,4 +388,24 @@ char *registry_take_note(struct registry *registry, const char *name)
 	if (text)
 		run_on(NULL, registry, REMOVE_NOTE, name, &ignored);
 	return text;
+}
+
+int registry_note_stray(struct registry *registry, const char *name, const char *host,
+			bool abandoned, struct err *err)
+{
+	LOCK_SCOPE(&registry->lock);
+	sqlite3_bind_text(registry->queries[PUT_STRAY], 2, host, -1, SQLITE_STATIC);
+	sqlite3_bind_int(registry->queries[PUT_STRAY], 3, abandoned);
+	return run_on(NULL, registry, PUT_STRAY, name, err);
+}
+
+bool registry_is_abandoned(struct registry *registry, const char *name, const char *host)
+{
+	LOCK_SCOPE(&registry->lock);
+	sqlite3_stmt *query = registry->queries[FIND_ABANDONED];
+	sqlite3_bind_text(query, 1, name, -1, SQLITE_STATIC);
+	sqlite3_bind_text(query, 2, host, -1, SQLITE_STATIC);
+	bool found = sqlite3_step(query) == SQLITE_ROW;
+	sqlite3_reset(query);
+	return found;
 }

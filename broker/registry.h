@@ -67,3 +67,11 @@ int registry_leave_note(struct registry *registry, const char *name, const char 
 bool registry_has_note(struct registry *registry, const char *name);
 /* Removes the note and returns it, for the caller to free; NULL if there is none. */
 char *registry_take_note(struct registry *registry, const char *name);
+
+/*
+ * A stray is a root that stayed on its host when its record went. Once it is abandoned, as it is
+ * when its sandbox is made on another host, it is out of date and must not be adopted.
+ */
+int registry_note_stray(struct registry *registry, const char *name, const char *host,
+			bool abandoned, struct err *err);
+bool registry_is_abandoned(struct registry *registry, const char *name, const char *host);

@@ -1,5 +1,6 @@
 #include "broker/scope.h"
 
+#include "backends/ssh/ssh.h"
 #include "base/text.h"
 #include "base/wire.h"
 #include "sync/digest.h"
@@ -109,13 +110,51 @@ int scope_describe(struct record *wanted, const struct settings *settings,
 	return 0;
 }
 
+size_t scope_host_count(const struct settings *settings)
+{
+	bool on_ssh = settings->sandboxed && text_equal(settings->backend, ssh_backend.name);
+	return on_ssh ? settings->ssh.targets.count : 0;
+}
+
+const char *scope_listed_target(const struct settings *settings, const char *host)
+{
+	struct err reported_by_describe;
+	AUTO_STRV struct strv hosts = { 0 };
+	ssh_hosts(&hosts, settings, &reported_by_describe);
+	for (size_t i = 0; i < hosts.count; i++)
+		if (text_equal(hosts.items[i], host))
+			return settings->ssh.targets.items[i];
+	return NULL;
+}
+
+void scope_aim(struct record *wanted, struct settings *settings, const char *host)
+{
+	const char *target = scope_listed_target(settings, host);
+	if (!target)
+		return;
+	free(settings->ssh.target);
+	settings->ssh.target = xstrdup(target);
+	if (wanted) {
+		free(wanted->host);
+		wanted->host = xstrdup(host);
+	}
+}
+
 int scope_check_drift(const struct record *existing, const struct record *wanted,
 		      const struct settings *settings, struct err *err)
 {
+	bool has_list = scope_host_count(settings) > 0;
+	if (has_list && !scope_listed_target(settings, existing->host)) {
+		err_set(err, ERR_DRIFT, "sandbox %s is on %s, which is not in ssh.targets",
+			existing->name, existing->host);
+		err_hint(err, "Add it, or run `sandbox recreate --session %s`.",
+			 wanted->session_key);
+		return settings_blame(settings, "ssh.targets", err);
+	}
 	const struct {
 		const char *key, *was, *is;
 	} fixed[] = {
-		{ "ssh.target", existing->host, wanted->host },
+		{ "ssh.target", existing->host, has_list ? existing->host : wanted->host },
 		{ "workspaceMode", existing->workspace_mode, wanted->workspace_mode },
 		{ "workspaceAccess", existing->access, wanted->access },
 	};

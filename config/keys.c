@@ -187,8 +187,17 @@ const char *workspace_mode_name(enum workspace_mode mode)
 		.name = (key_name), .type = (key_type), __VA_ARGS__ \
 	}
 
+static const char *check_lone_target(const struct node *value, const struct node *block)
+{
+	(void)value;
+	return node_get(block, "targets") ? "left out beside `targets`" : NULL;
+}
+
 const struct key ssh_keys[] = {
-	ROW("target", KEY_STRING, SETTING(ssh.target), .help = "`[user@]host[:port]`"),
+	ROW("target", KEY_STRING, SETTING(ssh.target), .check_in_block = check_lone_target,
+	    .help = "`[user@]host[:port]`"),
+	ROW("targets", KEY_LIST, FIELD(struct settings, ssh.targets, KEY_PER_CALL), .max = 32,
+	    .help = "[Several hosts](hosts.md), in place of `target`"),
 	ROW("workspaceRoot", KEY_REMOTE_PATH, SETTING(ssh.workspace_root),
 	    .fallback = "'~/.local/state/sandbox-broker/roots'",
 	    .help = "Where sandboxes live on the host"),
@@ -328,7 +337,8 @@ const struct key docker_keys[] = {
 };
 
 static const struct key browser_keys[] = {
-	ROW("enabled", KEY_BOOL),
+	ROW("enabled", KEY_BOOL, SETTING(browser_enabled), .fallback = "false",
+	    .help = "Not supported: if true, a sandboxed session's tool calls fail"),
 	ROW("headless", KEY_BOOL),
 	ROW("allowHostControl", KEY_BOOL),
 	ROW("noVncEnabled", KEY_BOOL),

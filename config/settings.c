@@ -49,6 +49,43 @@ static void list_other_backends_keys(struct settings *settings)
 	}
 }
 
+static const struct origin *find_origin(const struct settings *settings, const char *name)
+{
+	for (size_t i = 0; i < settings->origin_count; i++)
+		if (text_equal(settings->origins[i].name, name))
+			return &settings->origins[i];
+	return NULL;
+}
+
+/* Of ssh.target and ssh.targets, a flag's beats an agent's, which beats the defaults'. */
+static int rank_of(const struct origin *origin)
+{
+	return origin->kind == ORIGIN_DEFAULT		      ? 0 :
+	       origin->kind == ORIGIN_FLAG		      ? 3 :
+	       text_starts_with(origin->key, SANDBOX_KEY ".") ? 1 :
+								2;
+}
+
+static int settle_targets(struct settings *settings, struct err *err)
+{
+	struct ssh_settings *ssh = &settings->ssh;
+	const struct origin *list = settings_origin(settings, "ssh.targets");
+	if (list->kind == ORIGIN_DEFAULT)
+		return 0;
+	if (rank_of(find_origin(settings, "ssh.target")) > rank_of(list)) {
+		strv_clear(&ssh->targets);
+		return 0;
+	}
+	if (ssh->targets.count == 0) {
+		err_set(err, ERR_CONFIG, "%s:%u: %s is empty", list->file, list->line, list->key);
+		err_hint(err, "List at least one [user@]host[:port], or remove the key.");
+		return settings_blame(settings, "ssh.targets", err);
+	}
+	free(ssh->target);
+	ssh->target = xstrdup(ssh->targets.items[0]);
+	return 0;
+}
+
 static struct settings *settings_new(const struct config *config)
 {
 	struct settings *settings = xcalloc(1, sizeof(*settings));
@@ -85,7 +122,7 @@ static int store_sandbox(struct settings *settings, struct layers layers, struct
 	layer_list_unused(&settings->unused_keys, sandbox_keys, defaults);
 	layer_list_unused(&settings->unused_keys, sandbox_keys, agent);
 	apply_docker_env(settings);
-	return 0;
+	return settle_targets(settings, err);
 }
 
 static int store_tools(struct settings *settings, const struct config *config, struct layers layers,
@@ -205,10 +242,8 @@ void settings_free(struct settings *settings)
 
 const struct origin *settings_origin(const struct settings *settings, const char *name)
 {
-	for (size_t i = 0; i < settings->origin_count; i++)
-		if (text_equal(settings->origins[i].name, name))
-			return &settings->origins[i];
-	return NULL;
+	bool is_listed = settings->ssh.targets.count > 0 && text_equal(name, "ssh.target");
+	return find_origin(settings, is_listed ? "ssh.targets" : name);
 }
 
 int settings_blame(const struct settings *settings, const char *name, struct err *err)
@@ -258,6 +293,18 @@ static int check_jail_flags(const struct settings *settings, struct err *err)
 	return 0;
 }
 
+static int check_browser(const struct settings *settings, struct err *err)
+{
+	if (!settings->sandboxed || !settings->browser_enabled)
+		return 0;
+	const struct origin *origin = settings_origin(settings, "browser.enabled");
+	err_set(err, ERR_UNSUPPORTED,
+		"%s:%u: %s is true, but the sandboxed browser is not supported on any backend",
+		origin->file, origin->line, origin->key);
+	err_hint(err, "Set it to false, or remove it.");
+	return settings_blame(settings, "browser.enabled", err);
+}
+
 int settings_check_call(const struct settings *settings, struct err *err)
 {
 	if (!settings->mode_is_set) {
@@ -273,6 +320,8 @@ int settings_check_call(const struct settings *settings, struct err *err)
 		err_hint(err, "Pass --session KEY; `--session main` runs without a sandbox.");
 		return settings_blame(settings, "mode", err);
 	}
+	if (check_browser(settings, err) < 0)
+		return -1;
 	if (settings->sandboxed && settings_use_container(settings))
 		return check_jail_flags(settings, err);
 	return check_openshell_binds(settings, err) < 0 ? -1 : check_docker_binds(settings, err);

@@ -20,7 +20,9 @@ const char *workspace_mode_name(enum workspace_mode mode);
 enum ssh_transport { TRANSPORT_AUTO, TRANSPORT_LIBSSH, TRANSPORT_OPENSSH };
 
 struct ssh_settings {
-	char *target;	      /* as written, trimmed; the backend parses it. NULL if unset */
+	char *target; /* as written, trimmed; the backend parses it. NULL if unset */
+	/* As written. If there are any, `target` is the one in hand: at first, the first. */
+	struct strv targets;
 	char *workspace_root; /* on the host: absolute, or "~/..." for the host to expand */
 	bool strict_host_key_checking;
 	bool update_host_keys; /* true only if the config says so */
@@ -127,6 +129,7 @@ struct settings {
 	struct openshell_settings openshell;
 	enum history_depth git_history;
 	bool git_clone, git_writable;
+	bool browser_enabled;
 	struct tools_settings tools;
 	uint64_t prune_idle_hours, prune_max_age_days; /* 0 for no limit */
 
@@ -159,7 +162,7 @@ int settings_blame(const struct settings *settings, const char *name, struct err
 
 /*
  * The rules for tool calls: the mode is set, under non-main the call names its session, and there
- * are no docker.binds that the backend would pass over.
+ * are no docker.binds that the backend would pass over, and no sandboxed browser.
  */
 int settings_check_call(const struct settings *settings, struct err *err);
 /* Refuses a workspace that is / or a home directory, unless the config asks for it. */

@@ -21,9 +21,29 @@
 
 #define MAX_SAID_BYTES (64 * KIB)
 
+int ssh_hosts(struct strv *hosts, const struct settings *settings, struct err *err)
+{
+	for (size_t i = 0; i < settings->ssh.targets.count; i++) {
+		struct target target;
+		if (target_parse(&target, settings->ssh.targets.items[i], err) < 0)
+			return settings_blame(settings, "ssh.targets", err);
+		AUTO_FREE char *host = target_format(&target);
+		if (strv_has(hosts, host)) {
+			err_set(err, ERR_CONFIG, "ssh.targets names %s twice", host);
+			err_hint(err, "Remove one of them.");
+			return settings_blame(settings, "ssh.targets", err);
+		}
+		strv_add(hosts, host);
+	}
+	return 0;
+}
+
 static char *ssh_host(const struct settings *settings, struct err *err)
 {
 	struct target target;
+	AUTO_STRV struct strv checked = { 0 };
+	if (ssh_hosts(&checked, settings, err) < 0)
+		return NULL;
 	return ssh_route_target(&target, settings, err) < 0 ? NULL : target_format(&target);
 }
 

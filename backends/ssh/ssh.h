@@ -17,3 +17,5 @@ struct ssh_choice {
 /* Offline: reads files, but runs nothing and resolves no secret ref. */
 int ssh_choose_transport(struct ssh_choice *choice, const struct settings *settings,
 			 const struct caller *caller, struct err *err);
+/* Checks ssh.targets, and adds each as a record would name its host, in the same order. */
+int ssh_hosts(struct strv *hosts, const struct settings *settings, struct err *err);

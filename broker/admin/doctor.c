@@ -16,6 +16,9 @@ static int check_config(struct buf *detail, struct doctor *doctor, struct err *e
 		return -1;
 	/* Doctor may leave out the session, even where a tool call may not. */
 	struct settings settings = *call->settings;
+	AUTO_STRV struct strv hosts = { 0 };
+	if (scope_host_count(&settings) > 0 && ssh_hosts(&hosts, &settings, err) < 0)
+		return -1;
 	settings.session_given = true;
 	if (settings_check_call(&settings, err) < 0 ||
 	    !(doctor->backend = scope_backend(&settings, err)) ||
@@ -197,10 +200,10 @@ static int run_check(json_t *lines, const struct check *check, struct doctor *do
 	return verdict;
 }
 
-int admin_doctor(struct call *call, struct err *err)
+/* Returns whether nothing failed. */
+static bool run_checks(json_t *lines, struct call *call)
 {
 	struct doctor doctor = { .call = call };
-	json_t *lines = json_array();
 	bool ok = true, blocked = false;
 	for (size_t i = 0; i < ARRAY_LEN(checks) && !call->cancelled; i++) {
 		if (run_check(lines, &checks[i], &doctor, blocked) == VERDICT_FAILED) {
@@ -208,8 +211,6 @@ int admin_doctor(struct call *call, struct err *err)
 			blocked = checks[i].flags & NEEDED;
 		}
 	}
-	call_set(call, "ok", json_boolean(ok));
-	call_set(call, "checks", lines);
 	call_set_stream(call, NULL);
 	if (doctor.route)
 		doctor.backend->route_free(doctor.route);
@@ -218,5 +219,27 @@ int admin_doctor(struct call *call, struct err *err)
 	link_unref(doctor.link);
 	strv_clear(&doctor.link_notices);
 	free(doctor.root);
+	return ok;
+}
+
+int admin_doctor(struct call *call, struct err *err)
+{
+	struct err told_by_checks;
+	AUTO_STRV struct strv hosts = { 0 };
+	if (call_resolve(call, &told_by_checks) == 0 && scope_host_count(call->settings) > 1 &&
+	    ssh_hosts(&hosts, call->settings, &told_by_checks) < 0)
+		strv_clear(&hosts);
+	json_t *lines = json_array();
+	bool ok = hosts.count > 0 || run_checks(lines, call);
+	for (size_t i = 0; i < hosts.count; i++) {
+		size_t line = json_array_size(lines);
+		scope_aim(NULL, call->settings, hosts.items[i]);
+		ok = run_checks(lines, call) && ok;
+		for (; line < json_array_size(lines); line++)
+			json_object_set_new(json_array_get(lines, line), "target",
+					    json_text_or_null(hosts.items[i]));
+	}
+	call_set(call, "ok", json_boolean(ok));
+	call_set(call, "checks", lines);
 	return call_check_cancelled(call, err);
 }

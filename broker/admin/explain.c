@@ -75,6 +75,14 @@ static int add_place(json_t *sandbox, struct call *call, struct err *err)
 	int found = registry_find(&existing, call->broker->registry, wanted.name, err);
 	if (found < 0)
 		return -1;
+	if (found)
+		scope_aim(&wanted, call->settings, existing.host);
+	bool has_choice = scope_host_count(settings) > 1;
+	if (has_choice)
+		set_text(sandbox, "placement",
+			 found ? "made on one of ssh.targets, where it stays" :
+				 "goes to the reachable one of ssh.targets with the fewest "
+				 "sandboxes");
 	const struct backend *backend = scope_backend(settings, err);
 	AUTO_FREE char *roots_dir = backend->roots_dir(settings, call->broker->state_dir);
 	AUTO_FREE char *root =
@@ -87,7 +95,7 @@ static int add_place(json_t *sandbox, struct call *call, struct err *err)
 		return -1;
 
 	set_text(sandbox, "name", wanted.name);
-	set_text(sandbox, "target", *wanted.host ? wanted.host : NULL);
+	set_text(sandbox, "target", has_choice ? existing.host : *wanted.host ? wanted.host : NULL);
 	set_text(sandbox, "workspaceMode", wanted.workspace_mode);
 	set_text(sandbox, "workspaceRoot", roots_dir);
 	set_text(sandbox, "remoteRoot", existing.remote_root);

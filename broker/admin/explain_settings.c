@@ -80,6 +80,9 @@ json_t *explain_settings(const struct settings *settings)
 	json_t *list = json_array();
 	for (size_t i = 0; i < settings->origin_count; i++) {
 		const struct origin *origin = &settings->origins[i];
+		if (text_equal(origin->name,
+			       settings->ssh.targets.count ? "ssh.target" : "ssh.targets"))
+			continue;
 		AUTO_FREE char *value = has_value(origin) ? show(origin->row, origin->value) : NULL;
 		if (value)
 			json_array_append_new(list, json_pack("{s:o,s:o,s:o}", "key",

@@ -52,6 +52,8 @@ static bool target_unchanged(struct call *call, const struct record *record)
 	AUTO_SETTINGS struct settings *settings =
 		settings_resolve(call->config, call->caller, record->agent_id, NULL, &ignored);
 	const struct backend *backend = settings ? backend_find(settings->backend, &ignored) : NULL;
+	if (backend)
+		scope_aim(NULL, settings, record->host);
 	AUTO_FREE char *host = backend ? backend->host(settings, &ignored) : NULL;
 	return host && text_equal(backend->name, record->backend) && text_equal(host, record->host);
 }

@@ -1,17 +1,22 @@
+#include "backends/ssh/ssh.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "broker/admin/admin.h"
 #include "broker/bridge/link_pool.h"
+#include "broker/bridge/roots.h"
 #include "broker/scope.h"
 
-#include <limits.h>
+struct search {
+	json_t *containers;
+	struct registry *registry;
+	const struct record *wanted;
+};
 
-#define MAX_ROOTS 20000
-
-static json_t *describe_root(const struct record *wanted, const char *root, uint64_t made_ms)
+static json_t *describe_root(const struct record *wanted, const char *root, uint64_t made_ms,
+			     const char *state)
 {
 	json_t *entry =
-		json_pack("{s:s,s:b,s:I,s:n,s:s,s:o,s:o}", "state", "unrecorded", "running", true,
+		json_pack("{s:s,s:b,s:I,s:n,s:s,s:o,s:o}", "state", state, "running", true,
 			  "createdAtMs", (json_int_t)(made_ms & INT64_MAX), "lastUsedAtMs",
 			  "backendId", wanted->backend, "owner", json_text_or_null(wanted->owner),
 			  "target", json_text_or_null(*wanted->host ? wanted->host : NULL));
@@ -21,28 +26,33 @@ static json_t *describe_root(const struct record *wanted, const char *root, uint
 	return entry;
 }
 
-static int receive_roots(json_t *containers, struct call *call, const struct record *wanted,
-			 struct err *err)
+static int add_root(void *context, const char *root, uint64_t made_ms, struct err *err)
 {
-	for (size_t count = 0; count <= MAX_ROOTS; count++) {
-		struct message message;
-		if (stream_receive(&message, call->stream, err) < 0)
-			return -1;
-		if (message.type != MSG_ROOT)
-			return message.type == MSG_DONE ? 0 : stream_unexpected(&message, err);
-		const char *root = wire_str(&message.wire);
-		uint64_t made_ms = wire_u64(&message.wire);
-		message.wire.bad = message.wire.bad || *root != '/' || strlen(root) >= PATH_MAX;
-		if (wire_finish(&message.wire, "path of a root", err) < 0)
-			return -1;
-		AUTO_RECORD struct record known = { 0 };
-		if (registry_find(&known, call->broker->registry, path_leaf(root), err) < 0)
-			return -1;
-		if (!text_equal(known.remote_root, root) || !text_equal(known.host, wanted->host))
-			json_array_append_new(containers, describe_root(wanted, root, made_ms));
-	}
-	err_set(err, ERR_LIMIT, "the host has over %d roots of this owner", MAX_ROOTS);
-	return err_hint(err, "Look in ssh.workspaceRoot on the host itself.");
+	const struct search *search = context;
+	const char *name = path_leaf(root), *host = search->wanted->host;
+	AUTO_RECORD struct record known = { 0 };
+	if (registry_find(&known, search->registry, name, err) < 0)
+		return -1;
+	if (text_equal(known.remote_root, root) && text_equal(known.host, host))
+		return 0;
+	bool abandoned =
+		strstr(name, ROOT_ABANDONED) || registry_is_abandoned(search->registry, name, host);
+	json_array_append_new(search->containers,
+			      describe_root(search->wanted, root, made_ms,
+					    abandoned ? "abandoned" : "unrecorded"));
+	return 0;
+}
+
+static int search_host(json_t *containers, struct call *call, const struct record *wanted,
+		       struct err *err)
+{
+	const struct backend *backend = scope_backend(call->settings, err);
+	AUTO_LINK struct link *link = link_pool_get(call, backend, call->settings, wanted, err);
+	if (!link)
+		return -1;
+	struct search search = { containers, call->broker->registry, wanted };
+	return roots_receive(call, roots_ask(link, call, backend, wanted->owner, ""), add_root,
+			     &search, err);
 }
 
 int admin_list_remote(json_t *containers, struct call *call, struct err *err)
@@ -55,19 +65,15 @@ int admin_list_remote(json_t *containers, struct call *call, struct err *err)
 	settings->sandboxed = true;
 	if (scope_describe(&wanted, settings, call->broker->registry, err) < 0)
 		return -1;
-	const struct backend *backend = scope_backend(settings, err);
-	AUTO_LINK struct link *link = link_pool_get(call, backend, settings, &wanted, err);
-	if (!link)
+	if (scope_host_count(settings) <= 1)
+		return search_host(containers, call, &wanted, err);
+	AUTO_STRV struct strv hosts = { 0 };
+	if (ssh_hosts(&hosts, settings, err) < 0)
 		return -1;
-
-	AUTO_FREE char *roots_dir = backend->roots_dir(settings, call->broker->state_dir);
-	AUTO_BUF struct buf request = { 0 };
-	wire_put_str(&request, roots_dir);
-	wire_put_str(&request, wanted.owner);
-	call_set_stream(call, link_open_steward(link));
-	int status = stream_send(call->stream, OP_FIND_ROOTS, buf_span(&request), err);
-	if (status == 0)
-		status = receive_roots(containers, call, &wanted, err);
-	call_set_stream(call, NULL);
-	return status;
+	for (size_t i = 0; i < hosts.count && !call->cancelled; i++) {
+		scope_aim(&wanted, settings, hosts.items[i]);
+		if (search_host(containers, call, &wanted, err) < 0)
+			call_notice(call, "cannot search %s: %s", wanted.host, err->msg);
+	}
+	return 0;
 }

@@ -10,7 +10,6 @@
 
 /* How long calls get to wind up once their processes have been ended. */
 #define WIND_UP_MS (3 * SECOND_MS)
-#define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-:.@+"
 
 enum fate { FATE_FAILED = -1, FATE_SPARED, FATE_GONE };
 
@@ -56,26 +55,10 @@ static bool is_spared(const struct removal *removal, struct call *call, const st
 	       activity.processes > 0;
 }
 
-static char *restore_command(const struct record *record, const char *checkpoint)
-{
-	const char *key = record->session_key;
-	const char *quote = key[strspn(key, SHELL_SAFE)] ? "'" : "";
-	struct buf command = { 0 };
-	buf_printf(&command, "sandbox restore %s --agent %s --session %s", checkpoint,
-		   record->agent_id, quote);
-	for (; *key; key++) {
-		if (*key == '\'')
-			buf_add_str(&command, "'\\'");
-		buf_add_char(&command, *key);
-	}
-	buf_add_str(&command, quote);
-	return buf_take(&command);
-}
-
 static void name_checkpoint(json_t *entry, const char *key, const char *id,
 			    const struct record *record)
 {
-	AUTO_FREE char *command = restore_command(record, id);
+	AUTO_FREE char *command = checkpoint_restore_command(record, id);
 	json_object_set_new(entry, key, json_string(id));
 	json_object_set_new(entry, "restoreCommand", json_text_or_null(command));
 }
@@ -189,6 +172,8 @@ static enum fate give_up(json_t *entry, bool forget, struct call *call, const st
 	}
 	json_object_set_new(entry, "forgotten", json_text_or_null(err->msg));
 	offer_earlier(entry, call, record);
+	if (registry_note_stray(call->broker->registry, record->name, record->host, false, err) < 0)
+		return FATE_FAILED;
 	return steward_forget(call, record, err) < 0 ? FATE_FAILED : FATE_GONE;
 }
 

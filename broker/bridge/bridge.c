@@ -5,7 +5,9 @@
 #include "broker/bridge/create.h"
 #include "broker/bridge/git_follow.h"
 #include "broker/bridge/link_pool.h"
+#include "broker/bridge/placement.h"
 #include "broker/bridge/steward.h"
+#include "broker/bridge/stranded.h"
 #include "broker/mirror/visit.h"
 #include "broker/scope.h"
 
@@ -22,35 +24,83 @@ static int find(struct record *existing, const struct record *wanted, struct cal
 											   found;
 }
 
-static int reach(struct passage *passage, struct call *call, struct err *err)
+enum admission { ADMISSION_FAILED = -1, ADMISSION_GRANTED, ADMISSION_OVERTAKEN };
+
+/* Takes `wanted`. Without a link, it has yet to be given one of several hosts. */
+static int make(struct passage *passage, struct record *wanted, struct call *call,
+		const struct backend *backend, bool is_stranded, struct err *err)
 {
-	const struct settings *settings = call->settings;
+	if (!passage->link)
+		passage->link =
+			placement_begin(wanted, call, is_stranded ? &passage->record : NULL, err);
+	record_clear(&passage->record);
+	passage->record = *wanted;
+	*wanted = (struct record){ 0 };
+	int status = passage->link ?
+			     create_sandbox(&passage->record, call, backend, passage->link, err) :
+			     -1;
+	placement_end(call->broker->placements, passage->record.name);
+	return status;
+}
+
+/*
+ * Gives the passage its link and record, and enters the gate. Nothing of the call has been sent
+ * yet, so a change of host cannot run it twice.
+ */
+static enum admission admit(struct gate **gate, struct passage *passage, struct call *call,
+			    struct err *err)
+{
+	struct settings *settings = call->settings;
+	struct record *record = &passage->record;
 	AUTO_RECORD struct record wanted = { 0 };
+	if (scope_describe(&wanted, settings, call->broker->registry, err) < 0)
+		return ADMISSION_FAILED;
 	/* Drift is looked for before connecting, as the host itself may be what has changed. */
-	if (scope_describe(&wanted, settings, call->broker->registry, err) < 0 ||
-	    find(&passage->record, &wanted, call, err) < 0)
-		return -1;
+	int known = find(record, &wanted, call, err);
+	if (known < 0)
+		return ADMISSION_FAILED;
 	free(call->sandbox);
 	call->sandbox = xstrdup(wanted.name);
 	const struct backend *backend = scope_backend(settings, err);
-	passage->workspace = settings->workspace;
-	passage->workspace_real = settings->workspace_real;
-	passage->link = link_pool_get(call, backend, settings, &wanted, err);
-	if (!passage->link)
-		return -1;
-
-	AUTO_GATE struct gate *gate = gate_enter(call, wanted.name, err);
-	int found = gate ? find(&passage->record, &wanted, call, err) : -1;
-	if (found < 0)
-		return -1;
-	if (found) {
-		registry_touch(call->broker->registry, &passage->record);
-	} else {
-		passage->record = wanted;
-		wanted = (struct record){ 0 };
-		if (create_sandbox(&passage->record, call, backend, passage->link, err) < 0)
-			return -1;
+	bool has_choice = scope_host_count(settings) > 1, is_stranded = false;
+	if (known && has_choice)
+		scope_aim(&wanted, settings, record->host);
+	if (known || !has_choice) {
+		passage->link = link_pool_get(call, backend, settings, &wanted, err);
+		is_stranded = !passage->link && has_choice && err->kind == ERR_UNREACHABLE;
+		if (is_stranded && !record_is_mirrored(record))
+			return stranded_explain(call, record, err);
+		/* `fetch` and the like are after the very work that a move would leave behind. */
+		if (!passage->link && !(is_stranded && call->is_tool))
+			return ADMISSION_FAILED;
 	}
+
+	int64_t created_ms = record->created_ms;
+	*gate = gate_enter(call, wanted.name, err);
+	int found = *gate ? find(record, &wanted, call, err) : -1;
+	if (found < 0)
+		return ADMISSION_FAILED;
+	if (has_choice && (found != known || record->created_ms != created_ms))
+		return ADMISSION_OVERTAKEN;
+	if (!found || is_stranded)
+		return make(passage, &wanted, call, backend, is_stranded, err);
+	registry_touch(call->broker->registry, record);
+	return ADMISSION_GRANTED;
+}
+
+static int reach(struct passage *passage, struct call *call, struct err *err)
+{
+	AUTO_GATE struct gate *gate = NULL;
+	enum admission admission;
+	/* Another call may make, move or remove the sandbox while this one connects. */
+	while ((admission = admit(&gate, passage, call, err)) == ADMISSION_OVERTAKEN) {
+		gate_leave(mem_take(&gate));
+		passage_clear(passage);
+	}
+	if (admission == ADMISSION_FAILED)
+		return -1;
+	passage->workspace = call->settings->workspace;
+	passage->workspace_real = call->settings->workspace_real;
 	passage->occupancy = gate_occupy(gate);
 	AUTO_FREE char *note = registry_take_note(call->broker->registry, passage->record.name);
 	if (note && *note)

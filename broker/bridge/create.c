@@ -32,6 +32,8 @@ static int request_root(struct call *call, const struct record *record,
 	wire_put_u8(&request, sends_starter(call->settings, record));
 	wire_put_str(&request, backend->in_place ? "" : record->workspace_dir);
 	wire_put_str(&request, backend->in_place ? "" : record->agent_dir);
+	wire_put_u8(&request,
+		    registry_is_abandoned(call->broker->registry, record->name, record->host));
 	return stream_send(call->stream, OP_CREATE, buf_span(&request), err);
 }
 

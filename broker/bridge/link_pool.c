@@ -148,18 +148,40 @@ static struct link *choose(struct call *call, const struct backend *backend,
 	return link;
 }
 
-struct link *link_pool_get(struct call *call, const struct backend *backend,
-			   const struct settings *settings, const struct record *record,
-			   struct err *err)
+struct link *link_pool_start(struct call *call, const struct backend *backend,
+			     const struct settings *settings, const struct record *record,
+			     struct err *err)
 {
-	AUTO_LINK struct link *link = choose(call, backend, settings, record, err);
+	struct link *link = choose(call, backend, settings, record, err);
+	if (!link && err->kind != ERR_CANCELLED)
+		secret_cache_forget(call->broker->links->secrets, settings, call->caller);
+	return link;
+}
+
+int link_pool_await(struct link *link, struct call *call, const struct settings *settings,
+		    int64_t deadline_ms, struct err *err)
+{
 	AUTO_STRV struct strv notices = { 0 };
-	int up = link ? 0 : -1;
-	while (up == 0 && (up = call_check_cancelled(call, err)) == 0)
-		up = link_wait(&notices, link, clock_now_ms() + CALL_CANCEL_POLL_MS, err);
+	int up = 0;
+	for (bool is_last = false; up == 0 && !is_last;) {
+		int64_t poll_ms = clock_now_ms() + CALL_CANCEL_POLL_MS;
+		is_last = deadline_ms <= poll_ms;
+		up = call_check_cancelled(call, err) ?:
+			     link_wait(&notices, link, is_last ? deadline_ms : poll_ms, err);
+	}
 	for (size_t i = 0; i < notices.count; i++)
 		call_notice(call, "%s", notices.items[i]);
 	if (up < 0 && err->kind != ERR_CANCELLED)
 		secret_cache_forget(call->broker->links->secrets, settings, call->caller);
-	return up < 0 ? NULL : mem_take(&link);
+	return up;
+}
+
+struct link *link_pool_get(struct call *call, const struct backend *backend,
+			   const struct settings *settings, const struct record *record,
+			   struct err *err)
+{
+	AUTO_LINK struct link *link = link_pool_start(call, backend, settings, record, err);
+	if (!link || link_pool_await(link, call, settings, NO_DEADLINE, err) < 0)
+		return NULL;
+	return mem_take(&link);
 }

@@ -20,3 +20,9 @@ struct errand link_pool_errand(const struct call *call, const struct settings *s
 struct link *link_pool_get(struct call *call, const struct backend *backend,
 			   const struct settings *settings, const struct record *record,
 			   struct err *err);
+/* The same in two steps, for several hosts at once. The second returns as link_wait() does. */
+struct link *link_pool_start(struct call *call, const struct backend *backend,
+			     const struct settings *settings, const struct record *record,
+			     struct err *err);
+int link_pool_await(struct link *link, struct call *call, const struct settings *settings,
+		    int64_t deadline_ms, struct err *err);

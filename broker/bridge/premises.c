@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "broker/bridge/confinement.h"
 #include "broker/bridge/link_pool.h"
+#include "broker/scope.h"
 #include "config/stored.h"
 
 static bool leads_to(const struct settings *settings, const struct backend *backend,
@@ -27,6 +28,7 @@ struct settings *premises_settings(const struct backend **backend, struct call *
 		settings = settings_defaults(call->config, call->caller, err);
 	if (!settings)
 		return NULL;
+	scope_aim(NULL, settings, record->host);
 	/* A shared host's credentials may have been renewed; a place of its own is as it was made.
 	 */
 	if (((*backend)->inspect || !leads_to(settings, *backend, record)) &&

@@ -104,6 +104,24 @@ int checkpoint_save(char id[CHECKPOINT_ID_SIZE], struct call *call, const struct
 	return 0;
 }
 
+#define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-:.@+"
+
+char *checkpoint_restore_command(const struct record *record, const char *checkpoint)
+{
+	const char *key = record->session_key;
+	const char *quote = key[strspn(key, SHELL_SAFE)] ? "'" : "";
+	struct buf command = { 0 };
+	buf_printf(&command, "sandbox restore %s --agent %s --session %s", checkpoint,
+		   record->agent_id, quote);
+	for (; *key; key++) {
+		if (*key == '\'')
+			buf_add_str(&command, "'\\'");
+		buf_add_char(&command, *key);
+	}
+	buf_add_str(&command, quote);
+	return buf_take(&command);
+}
+
 int checkpoint_renew(char id[CHECKPOINT_ID_SIZE], struct call *call, const struct record *record,
 		     struct err *err)
 {

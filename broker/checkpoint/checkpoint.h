@@ -47,3 +47,5 @@ int checkpoint_fork_method(struct call *call, struct err *err);
 
 /* Starts to remove old checkpoints, and content that none needs, on a thread of its own. */
 void checkpoint_expire(const struct broker *broker);
+/* The shell line that restores a checkpoint into the record's session. Free it. */
+char *checkpoint_restore_command(const struct record *record, const char *checkpoint);

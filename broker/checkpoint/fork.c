@@ -190,7 +190,10 @@ int checkpoint_fork_method(struct call *call, struct err *err)
 	const char *agent = text_starts_with(session, "agent:") ? NULL : call->settings->agent_id;
 	AUTO_SETTINGS struct settings *settings =
 		settings_resolve(call->config, call->caller, agent, session, err);
-	if (!settings || settings_check_call(settings, err) < 0 ||
+	if (!settings)
+		return -1;
+	scope_aim(NULL, settings, source.host);
+	if (settings_check_call(settings, err) < 0 ||
 	    scope_describe(&copy, settings, call->broker->registry, err) < 0 ||
 	    check_fits(&copy, &source, settings, err) < 0)
 		return -1;

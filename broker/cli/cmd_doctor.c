@@ -33,7 +33,12 @@ static void add_check(struct buf *out, const json_t *check)
 
 static void add_fix(struct buf *out, const json_t *check)
 {
-	buf_printf(out, "\nfix (%s): ", member(check, "name"));
+	buf_printf(out, "\nfix (%s", member(check, "name"));
+	if (*member(check, "target")) {
+		buf_add_str(out, " on ");
+		output_add_member(out, check, "target");
+	}
+	buf_add_str(out, "): ");
 	output_add_member(out, check, "fix");
 	if (*member(check, "configKey")) {
 		buf_add_str(out, " See ");
@@ -43,20 +48,29 @@ static void add_fix(struct buf *out, const json_t *check)
 	buf_add_char(out, '\n');
 }
 
-/* A failure's fix stands alone; the warnings' fixes are shown once nothing fails. */
+/* Each host's first failure has its fix shown; the warnings' fixes are shown once nothing fails. */
 static void render(struct buf *out, const json_t *result)
 {
 	const json_t *checks = json_object_get(result, "checks");
 	bool ok = json_is_true(json_object_get(result, "ok"));
-	for (size_t i = 0; i < json_array_size(checks); i++)
-		add_check(out, json_array_get(checks, i));
+	const char *host = "", *fixed_host = NULL;
 	for (size_t i = 0; i < json_array_size(checks); i++) {
 		const json_t *check = json_array_get(checks, i);
-		if (!text_equal(member(check, "status"), ok ? "warning" : "failed"))
+		if (!text_equal(host, member(check, "target"))) {
+			host = member(check, "target");
+			buf_add_str(out, i > 0 ? "\n" : "");
+			output_add_member(out, check, "target");
+			buf_add_str(out, ":\n");
+		}
+		add_check(out, check);
+	}
+	for (size_t i = 0; i < json_array_size(checks); i++) {
+		const json_t *check = json_array_get(checks, i);
+		if (!text_equal(member(check, "status"), ok ? "warning" : "failed") ||
+		    (!ok && text_equal(fixed_host, member(check, "target"))))
 			continue;
 		add_fix(out, check);
-		if (!ok)
-			return;
+		fixed_host = member(check, "target");
 	}
 }
 

@@ -24,6 +24,7 @@ static const struct fact sandbox_facts[] = {
 	{ "Scope", "scope", NULL },
 	{ "Backend", "backend", NULL },
 	{ "Target", "target", NULL },
+	{ "Placement", "placement", NULL },
 	{ "Isolation", "isolation", "not known yet" },
 	{ "Isolation basis", "isolationSource", NULL },
 	{ "Workspace access", "workspaceAccess", NULL },

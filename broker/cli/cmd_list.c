@@ -10,11 +10,12 @@ static void render(struct buf *out, const json_t *result)
 		listing_render(out, sandboxes);
 	else
 		buf_add_str(out, "No sandboxes. The first tool call makes one.\n");
-	bool unrecorded = false;
+	bool unrecorded = false, abandoned = false;
 	for (size_t i = 0; i < json_array_size(sandboxes); i++) {
 		const json_t *sandbox = json_array_get(sandboxes, i);
 		const char *state = json_string_value(json_object_get(sandbox, "state"));
 		unrecorded = unrecorded || text_equal(state, "unrecorded");
+		abandoned = abandoned || text_equal(state, "abandoned");
 		if (json_is_string(json_object_get(sandbox, "drift"))) {
 			buf_add_str(out, "Drift: ");
 			output_add_member(out, sandbox, "drift");
@@ -24,6 +25,9 @@ static void render(struct buf *out, const json_t *result)
 	if (unrecorded)
 		buf_add_str(out,
 			    "An unrecorded sandbox is adopted, files intact, at its next use.\n");
+	if (abandoned)
+		buf_add_str(out, "An abandoned root is never used or deleted, and may hold work; "
+				 "--json gives its path.\n");
 }
 
 static int run(const struct invocation *invocation, struct err *err)
@@ -35,7 +39,7 @@ static int run(const struct invocation *invocation, struct err *err)
 }
 
 static const struct option_spec options[] = {
-	{ .name = "remote", .help = "Also search the host for this owner's unrecorded sandboxes" },
+	{ .name = "remote", .help = "Also search the hosts for this owner's unrecorded sandboxes" },
 	{ 0 },
 };
 

@@ -7,6 +7,7 @@
 #include "broker/admin/pruner.h"
 #include "broker/bridge/gate.h"
 #include "broker/bridge/link_pool.h"
+#include "broker/bridge/placement.h"
 #include "broker/checkpoint/idle.h"
 #include "broker/daemon/daemon.h"
 #include "broker/mirror/mirror.h"
@@ -114,6 +115,7 @@ int main(int argc, char **argv)
 
 	broker.links = link_pool_new();
 	broker.gates = gates_new();
+	broker.placements = placements_new();
 	broker.mirrors = mirrors_new();
 	broker.idle_saver = idle_saver_new(&broker);
 	broker.pruner = pruner_new();
@@ -123,6 +125,7 @@ int main(int argc, char **argv)
 	link_pool_free(broker.links);
 	mirrors_free(broker.mirrors);
 	gates_free(broker.gates);
+	placements_free(broker.placements);
 	registry_close(broker.registry);
 	return 0;
 }

@@ -222,3 +222,14 @@ def test_a_reshaped_example_reads_the_same_or_names_the_cause(local_broker, name
             assert cause in explain(local_broker, indented(text, unit), name=name, status=1).err
         else:
             assert read(indented(text, unit)) == clean
+
+
+@pytest.mark.parametrize("backend", ["local", "ssh", "docker", "podman", "openshell"])
+def test_the_browser_is_refused_on_every_backend(local_broker, backend):
+    local_broker.configure(backend=backend, browser={"enabled": True})
+    assert local_broker.api().error("exec", command="true").kind == "unsupported"
+    message = "browser.enabled is true, but the sandboxed browser is not supported"
+    assert message in local_broker.run("ls", status=1).err
+    assert message in local_broker.run("doctor", status=1).out
+    local_broker.configure(mode="off")
+    local_broker.run("ls")

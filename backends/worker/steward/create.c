@@ -24,7 +24,7 @@ struct creation {
 	struct stream *stream;
 	/* Copies: the request is gone once the seed arrives. */
 	char *name, *owner, *seed_folder;
-	bool has_starter;
+	bool is_fresh, has_starter;
 	struct furnishing workspace, agent;
 	struct safe_dir base;
 	char *path;
@@ -88,18 +88,21 @@ int create_open_base(struct safe_dir *base, struct stream *stream, const char *c
 	return result;
 }
 
-/* What a cleaner of old files left of a root may still hold work, so it is kept. */
-static int set_aside(struct creation *creation, int root_fd, struct err *err)
+/* An abandoned root, or what a cleaner of old files left of one, may hold work, so it is kept. */
+static int set_aside(struct creation *creation, int root_fd, bool is_marked, struct err *err)
 {
 	char token[RANDOM_TOKEN_SIZE];
 	random_token(token);
-	AUTO_FREE char *aside = xasprintf("unmarked-%s", token);
+	AUTO_FREE char *aside = is_marked ?
+					xasprintf("%s" ROOT_ABANDONED "%s", creation->name, token) :
+					xasprintf("unmarked-%s", token);
 	int base_fd = creation->base.fd;
 	int moved = halt_and_rename(root_fd, base_fd, creation->name, aside, err);
 	if (moved <= 0)
 		return moved;
-	AUTO_FREE char *notice = xasprintf("%s had lost its mark; what was in it is now in %s/%s",
-					   creation->path, creation->base.path, aside);
+	AUTO_FREE char *notice = xasprintf("%s %s; what was in it is now in %s/%s", creation->path,
+					   is_marked ? "had been abandoned" : "had lost its mark",
+					   creation->base.path, aside);
 	return stream_send_notice(creation->stream, notice, err);
 }
 
@@ -108,10 +111,10 @@ static int find_existing(struct creation *creation, struct err *err)
 {
 	AUTO_FD int fd = root_open_folder(creation->path, err);
 	if (fd >= 0 && root_check_mark(fd, creation->path, creation->owner, err) == 0)
-		return 1;
+		return creation->is_fresh ? set_aside(creation, fd, true, err) : 1;
 	if (err->kind != ERR_VANISHED)
 		return -1;
-	return fd < 0 ? 0 : set_aside(creation, fd, err);
+	return fd < 0 ? 0 : set_aside(creation, fd, false, err);
 }
 
 static int make_folder(int parent_fd, const char *name, struct err *err)
@@ -292,6 +295,7 @@ int create_root(struct stream *stream, struct wire *request, struct err *err)
 	creation.has_starter = wire_u8(request);
 	creation.workspace.path = xstrdup(wire_str(request));
 	creation.agent.path = xstrdup(wire_str(request));
+	creation.is_fresh = wire_u8(request);
 	request->bad |= !is_well_formed(&creation);
 	if (wire_finish(request, "request for a root", err) < 0 ||
 	    (!container_token() && create_open_base(&creation.base, stream, base, err) < 0))
