@@ -5,6 +5,7 @@ Commands use only what BusyBox has, and a sandbox is seen only through the broke
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +36,7 @@ KINDS = {
 }
 PROJECT = {"README": "seeded\n", "src/main.c": "int main;\n"}
 EVERY_BYTE = bytes(range(256))
+SECCOMP_FILTER = 2
 
 
 def patch(*lines):
@@ -160,6 +162,18 @@ def background_runs_take_input_and_can_be_killed(_broker, api):
     assert wait_until_ended(api, waiter)["status"] == "killed"
 
 
+def commands_are_confined(broker, _api):
+    (broker.home / "token").write_text("private")
+    assert broker.sh(f"cat {broker.home}/token {broker.config_path}", status=1) == ""
+    assert "Read-only" in broker.run("exec", "--", "touch", "/bin/new", status=1).err
+    assert broker.sh("sed -n 's/:.*//p' /proc/net/dev").split() == ["lo"]
+    status = dict(line.split(":") for line in broker.sh("cat /proc/self/status").splitlines())
+    assert (int(status["CapEff"], 16), int(status["NoNewPrivs"])) == (0, 1)
+    assert int(status["Seccomp"]) == SECCOMP_FILTER
+    outsider = Path(f"/proc/{broker.daemon_pid()}/cmdline")
+    assert broker.sh(f"cat {outsider}", status=None) != outsider.read_text()
+
+
 def test_commands(broker, kind):
     api = broker.api()
     result = api.call("exec", command="cat README -", stdin="given\n")
@@ -176,6 +190,9 @@ def test_commands(broker, kind):
     only_given_variables_arrive(broker, api)
     a_terminal_is_given_on_request(broker, api)
     background_runs_take_input_and_can_be_killed(broker, api)
+    # OpenShell's own policy does that, and the stand-in has none.
+    if not broker.openshell:
+        commands_are_confined(broker, api)
 
 
 def tools_and_commands_see_the_same_files(broker, api):
@@ -238,7 +255,14 @@ def no_path_leads_out(broker, api):
     assert tree(outside) == {"file": ("file", b"private")}
 
 
+def protected_paths_never_change_on_the_gateway(broker, api):
+    for script in ("echo changed >hooks/hook; touch hooks/new", "mv hooks moved", "rm -rf hooks"):
+        api.call("exec", command=script)
+        assert tree(broker.workspace / "hooks") == {"hook": ("file", b"mine")}
+
+
 def test_files(broker, kind):
+    broker.put({"hooks/hook": "mine"})
     api = broker.api()
     before = tree(broker.workspace)
     tools_and_commands_see_the_same_files(broker, api)
@@ -253,6 +277,7 @@ def test_files(broker, kind):
     broker.put({"later": "x"})
     assert api.call("stat", path="later")["exists"] == kind.writes_through
     no_path_leads_out(broker, api)
+    protected_paths_never_change_on_the_gateway(broker, api)
 
 
 def test_access_none_gives_a_private_workspace(broker):
