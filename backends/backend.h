@@ -50,6 +50,8 @@ struct backend {
 	enum isolation_level level;
 	/* The settings that say where a sandbox is, which are kept with its record. */
 	const struct key *keys;
+	/* The place is made from those settings for good, so a change to one is drift. */
+	bool keys_are_fixed;
 
 	/* Checks the settings without touching the network, and names the host ("" if local). */
 	char *(*host)(const struct settings *settings, struct err *err);

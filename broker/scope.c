@@ -3,6 +3,7 @@
 #include "backends/ssh/ssh.h"
 #include "base/text.h"
 #include "base/wire.h"
+#include "config/stored.h"
 #include "sync/digest.h"
 
 #include <ctype.h>
@@ -140,6 +141,22 @@ void scope_aim(struct record *wanted, struct settings *settings, const char *hos
 	}
 }
 
+static int check_fixed_keys(const struct record *existing, const struct record *wanted,
+			    const struct settings *settings, struct err *err)
+{
+	const struct backend *backend = scope_backend(settings, err);
+	const char *key = backend->keys_are_fixed ?
+				  stored_drift(settings, backend->keys, existing->route) :
+				  NULL;
+	if (!key)
+		return 0;
+	AUTO_FREE char *name = xasprintf("%s.%s", backend->name, key);
+	err_set(err, ERR_DRIFT, "%s has changed since sandbox %s was made", name, existing->name);
+	err_hint(err, "Change it back, or run `sandbox recreate --session %s`.",
+		 wanted->session_key);
+	return settings_blame(settings, name, err);
+}
+
 int scope_check_drift(const struct record *existing, const struct record *wanted,
 		      const struct settings *settings, struct err *err)
 {
@@ -175,5 +192,5 @@ int scope_check_drift(const struct record *existing, const struct record *wanted
 		err_hint(err, "Use that workspace or another scope, or run `sandbox recreate`.");
 		return settings_blame(settings, "workspace", err);
 	}
-	return 0;
+	return check_fixed_keys(existing, wanted, settings, err);
 }

@@ -11,3 +11,5 @@ extern const struct key openshell_keys[], plugins_keys[];
 /* Needs the `sandbox` blocks stored. Their origins are named "openshell.<key>". */
 int openshell_store(struct settings *settings, const struct node *root, struct layers layers,
 		    struct err *err);
+/* Refuses binds, which a call on this backend would have to pass over. */
+int openshell_check_call(const struct settings *settings, struct err *err);

@@ -266,19 +266,6 @@ static int check_docker_binds(const struct settings *settings, struct err *err)
 	return settings_blame(settings, "docker.binds", err);
 }
 
-static int check_openshell_binds(const struct settings *settings, struct err *err)
-{
-	const char *name = settings->docker.binds.count	   ? "docker.binds" :
-			   settings->isolation.binds.count ? "isolation.binds" :
-							     NULL;
-	if (!name || !settings->sandboxed || !text_equal(settings->backend, "openshell"))
-		return 0;
-	err_set(err, ERR_CONFIG, "the openshell backend has no binds, but %s is set",
-		settings_origin(settings, name)->key);
-	err_hint(err, "Remove them, and put the files in the workspace or in the image.");
-	return settings_blame(settings, name, err);
-}
-
 static int check_jail_flags(const struct settings *settings, struct err *err)
 {
 	for (size_t i = 0; i < settings->origin_count; i++) {
@@ -324,5 +311,5 @@ int settings_check_call(const struct settings *settings, struct err *err)
 		return -1;
 	if (settings->sandboxed && settings_use_container(settings))
 		return check_jail_flags(settings, err);
-	return check_openshell_binds(settings, err) < 0 ? -1 : check_docker_binds(settings, err);
+	return openshell_check_call(settings, err) < 0 ? -1 : check_docker_binds(settings, err);
 }

@@ -201,6 +201,7 @@ const struct backend openshell_backend = {
 	.name = "openshell",
 	.level = LEVEL_OPENSHELL,
 	.keys = openshell_keys,
+	.keys_are_fixed = true,
 	.host = openshell_host,
 	.roots_dir = openshell_roots_dir,
 	.folders = openshell_folders,

@@ -43,6 +43,13 @@ static int make_route(struct doctor *doctor, const struct settings *settings, st
 	if (scope_describe(&wanted, settings, call->broker->registry, err) < 0)
 		return -1;
 	struct errand errand = link_pool_errand(call, settings, &wanted);
+	if (doctor->backend->level == LEVEL_OPENSHELL) {
+		int state = doctor->backend->inspect(&errand, err);
+		if (state < 0)
+			return -1;
+		doctor->lacks_place = state == PREMISES_MISSING;
+		errand.is_recorded = true;
+	}
 	doctor->route = doctor->backend->route_new(&key, &errand, err);
 	return doctor->route ? 0 : -1;
 }
@@ -142,6 +149,11 @@ static int check_worker(struct buf *detail, struct doctor *doctor, struct err *e
 	if (doctor->backend != &ssh_backend) {
 		if (make_route(doctor, doctor->call->settings, err) < 0)
 			return -1;
+		if (doctor->lacks_place) {
+			buf_add_str(detail, "the provider answers, but this session has no sandbox "
+					    "to look into until its first call");
+			return VERDICT_SKIPPED;
+		}
 		connect_once(doctor);
 	}
 	for (size_t i = 0; i < doctor->link_notices.count; i++)
@@ -182,7 +194,7 @@ static int run_check(json_t *lines, const struct check *check, struct doctor *do
 	AUTO_BUF struct buf detail = { 0 };
 	struct err err = { 0 };
 	int verdict = VERDICT_SKIPPED;
-	if (blocked)
+	if (blocked || doctor->lacks_place)
 		buf_add_str(&detail, "not reached");
 	else if ((check->flags & SSH_ONLY) && doctor->backend != &ssh_backend)
 		buf_add_str(&detail, "not needed on this backend");

@@ -67,8 +67,12 @@ int doctor_disk(struct buf *detail, struct doctor *doctor, struct err *err)
 	else if (doctor->free_bytes >= DISK_LOW_BYTES)
 		return VERDICT_OK;
 	err_set(err, ERR_LIMIT, "the disk is full: %s", detail->data);
-	err_hint(err, "Free some space there, or keep sandboxes on another disk (%s).",
-		 doctor->backend == &ssh_backend ? "ssh.workspaceRoot" : "SANDBOX_STATE_DIR");
+	if (doctor->backend->level == LEVEL_OPENSHELL)
+		err_hint(err, "Free some space in the sandbox's /tmp.");
+	else
+		err_hint(err, "Free some space there, or keep sandboxes on another disk (%s).",
+			 doctor->backend == &ssh_backend ? "ssh.workspaceRoot" :
+							   "SANDBOX_STATE_DIR");
 	bool full = doctor->free_bytes < DISK_FULL_BYTES || doctor->free_files == 0;
 	return full ? VERDICT_FAILED : VERDICT_WARNING;
 }
@@ -77,6 +81,10 @@ int doctor_isolation(struct buf *detail, struct doctor *doctor, struct err *err)
 {
 	const struct settings *settings = doctor->call->settings;
 	struct message answer;
+	if (doctor->backend->level) {
+		buf_add_str(detail, isolation_level_name(doctor->backend->level));
+		return VERDICT_OK;
+	}
 	if (settings->sandboxed && ask(&answer, doctor, SURVEY_BINDS, err) < 0)
 		return settings_blame(settings, "isolation.binds", err);
 	if (!settings->sandboxed || settings->isolation.mode == ISOLATION_OFF) {

@@ -109,7 +109,7 @@ static int add_place(json_t *sandbox, struct call *call, struct err *err)
 	if (backend == &ssh_backend)
 		add_transport(sandbox, call);
 	json_object_set_new(sandbox, "credentials",
-			    backend->in_place ? json_array() : credentials(&settings->ssh));
+			    backend != &ssh_backend ? json_array() : credentials(&settings->ssh));
 	return 0;
 }
 

@@ -43,6 +43,11 @@ static int find_level(struct finding *finding, struct call *call, const struct r
 		      struct err *err)
 {
 	const struct settings *settings = call->settings;
+	const struct backend *backend = scope_backend(settings, err);
+	if (backend->level) {
+		*finding = (struct finding){ true, backend->level, "given by the backend", NULL };
+		return 0;
+	}
 	if (!settings->sandboxed || settings->isolation.mode == ISOLATION_OFF) {
 		finding->known = true;
 		finding->source = settings->sandboxed ? "isolation.mode is off" :
@@ -50,7 +55,6 @@ static int find_level(struct finding *finding, struct call *call, const struct r
 		return 0;
 	}
 	find_recorded(finding, record, "in force at the sandbox's last call");
-	const struct backend *backend = scope_backend(settings, err);
 	if (finding->known)
 		return 0;
 	finding->source = "probed at first use";
@@ -154,7 +158,7 @@ int explain_jail(enum isolation_level *level, json_t *sandbox, struct call *call
 	if (shortfall && *shortfall)
 		call_notice(call, "the sandbox's isolation would be %s: %s",
 			    isolation_level_name(*level), shortfall);
-	if (!call->settings->sandboxed)
+	if (!call->settings->sandboxed || finding.level > LEVEL_BUBBLEWRAP)
 		return 0;
 
 	/* Without a jail, nothing closes the network. */

@@ -63,6 +63,13 @@ int admin_list_remote(json_t *containers, struct call *call, struct err *err)
 	/* The host is meant even if this session's own calls would not go there. */
 	struct settings *settings = call->settings;
 	settings->sandboxed = true;
+	const struct backend *chosen = scope_backend(settings, err);
+	if (chosen && chosen->inspect) {
+		err_set(err, ERR_UNSUPPORTED, "the %s backend has no shared host to search",
+			chosen->name);
+		err_hint(err, "Leave out --remote; its own program lists all that it holds.");
+		return settings_blame(settings, "backend", err);
+	}
 	if (scope_describe(&wanted, settings, call->broker->registry, err) < 0)
 		return -1;
 	if (scope_host_count(settings) <= 1)

@@ -1,10 +1,12 @@
 #include "broker/admin/removal.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "broker/admin/admin.h"
 #include "broker/admin/unsaved.h"
 #include "broker/bridge/gate.h"
 #include "broker/bridge/passage.h"
+#include "broker/bridge/premises.h"
 #include "broker/bridge/steward.h"
 #include "broker/params.h"
 
@@ -84,12 +86,26 @@ static int check_readable(const struct difference *unreadable, struct err *err)
 			     "bytes, or remove or ignore it.");
 }
 
+/* A workspace that was seeded outside the root outlives it, but can no longer be read by us. */
+static int check_gone_with_root(struct call *call, const struct record *record, struct err *err)
+{
+	if (!*record->workspace_dir ||
+	    !text_equal(record->workspace_mode, workspace_mode_name(WORKSPACE_REMOTE)))
+		return 0;
+	int state = premises_inspect(call, record, err);
+	if (state < 0 || state == PREMISES_MISSING)
+		return state < 0 ? -1 : 0;
+	err_set(err, ERR_VANISHED, "its root has vanished, but %s may still hold work",
+		record->workspace_dir);
+	return err_hint(err, "Copy that out with `%s sandbox download`.", record->backend);
+}
+
 static int save_checkpoint(json_t *entry, bool discard, struct call *call,
 			   const struct record *record, struct err *err)
 {
 	AUTO_UNSAVED struct unsaved unsaved = { 0 };
 	if (checkpoint_survey(&unsaved, call, record, err) < 0)
-		return err->kind == ERR_VANISHED ? 0 : -1;
+		return err->kind == ERR_VANISHED ? check_gone_with_root(call, record, err) : -1;
 	json_object_set_new(entry, "unsaved", unsaved_describe(&unsaved, record));
 	if (!discard && check_readable(&unsaved.unreadable, err) < 0)
 		return -1;

@@ -23,6 +23,12 @@ static int find_source(struct record *source, struct call *call, struct err *err
 	if (checkpoint_describe_sandbox(&wanted, call, err) < 0 ||
 	    checkpoint_check_applies(&wanted, err) < 0)
 		return -1;
+	if (scope_backend(call->settings, err)->inspect) {
+		err_set(err, ERR_UNSUPPORTED, "a sandbox on the %s backend cannot be forked",
+			wanted.backend);
+		err_hint(err, "Use `sandbox checkpoint` here and `sandbox restore ID` there.");
+		return settings_blame(call->settings, "backend", err);
+	}
 	if (record_is_mirrored(&wanted) && call->settings->access == ACCESS_NONE) {
 		err_set(err, ERR_UNSUPPORTED, "a mirror of a private folder cannot be forked");
 		err_hint(err, "Use `sandbox checkpoint` here and `sandbox restore ID` there.");

@@ -1,8 +1,15 @@
 """What is specific to the openshell backend, against the stand-in in harness.openshell."""
 
 import os
+import subprocess
+import threading
 
 import pytest
+
+from harness.mirror import kill, tree
+from harness.openshell import VARIABLES
+
+KEY = "plugins.entries.openshell.config"
 
 
 @pytest.fixture
@@ -25,3 +32,331 @@ def test_it_mirrors_at_sandbox_and_leaves_the_image_out(broker):
     broker.put({"a.txt": "three"})
     assert broker.run("read", "/sandbox/a.txt").out == "three"
     assert broker.api().call("exec", command="true")["isolation"] == "openshell"
+
+
+def name_of(broker):
+    (sandbox,) = broker.sandboxes()
+    return "sb-" + sandbox["name"][-16:]
+
+
+def test_every_key_reaches_the_program(broker):
+    endpoint = "https://gateway.invalid/a b?$x%20;'"
+    broker.configure_openshell(
+        gateway="lab",
+        gatewayEndpoint=endpoint,
+        workspace="team-1",
+        policy="policy.yaml",
+        providers=[" one ", "two", "one"],
+        gpu=True,
+        autoProviders=False,
+        remoteWorkspaceDir="/sandbox/deep/project/",
+        timeoutSeconds=60,
+        **{"from": "base"},
+    )
+    broker.put({"a.txt": "one"})
+    assert broker.sh("pwd; ls -A") == "/sandbox/deep/project\na.txt\n"
+    broker.run("read", "a.txt")
+    calls = list(broker.openshell.calls)
+    name = name_of(broker)
+    prefix = [
+        "--gateway",
+        "lab",
+        "--gateway-endpoint",
+        endpoint,
+        "--workspace",
+        "team-1",
+        "sandbox",
+    ]
+    creation = f"--name {name} --from base --policy {broker.dir}/policy.yaml --gpu"
+    creation += " --no-auto-providers --provider one --provider two --detach -- sleep infinity"
+    proxy = f"ssh-proxy --gateway-name lab --name {name} --workspace team-1 --server"
+    assert calls == [
+        [*prefix, "get", name],
+        [*prefix, "create", "--help"],
+        [*prefix, "create", *creation.split()],
+        [*prefix, "ssh-config", name],
+        [*proxy.split(), endpoint],
+    ]
+    assert broker.openshell.calls[-1] == [*prefix, "get", name, "--output", "json"]
+    broker.run("recreate", "--all", "--force")
+    assert broker.openshell.calls[-1] == [*prefix, "delete", name]
+    assert broker.openshell.names() == []
+
+
+def test_the_defaults_and_a_program_that_cannot_detach(broker):
+    broker.openshell.can_detach = False
+    broker.configure_openshell(command=None)
+    broker.env["PATH"] = f"{broker.openshell.dir}:{broker.env['PATH']}"
+    broker.sh("true")
+    creation = f"sandbox create --name {name_of(broker)} --from openclaw --auto-providers -- true"
+    assert broker.openshell.calls[2] == creation.split()
+
+
+def test_mistakes_in_the_config_are_named(broker):
+    mistakes = [
+        ("mode", {"mode": "both"}),
+        ("gatway", {"gatway": "lab"}),
+        ("gateway", {"gateway": "--help"}),
+        ("workspace", {"workspace": "a--b"}),
+        ("workspace", {"workspace": "a" * 20}),
+        ("providers", {"providers": [" "]}),
+        ("gpu", {"gpu": "yes"}),
+        ("timeoutSeconds", {"timeoutSeconds": 0.5}),
+        ("remoteWorkspaceDir", {"remoteWorkspaceDir": "/sandbox/../etc"}),
+        ("remoteWorkspaceDir", {"remoteWorkspaceDir": "/sandboxes"}),
+        ("remoteWorkspaceDir", {"remoteWorkspaceDir": "/agent/inner"}),
+        ("remoteAgentWorkspaceDir", {"remoteAgentWorkspaceDir": "/sandbox/agent"}),
+        (
+            "remoteAgentWorkspaceDir",
+            {"remoteWorkspaceDir": "/agent/a/b", "remoteAgentWorkspaceDir": "/agent/a"},
+        ),
+        ("command", {"command": "no-such-openshell"}),
+    ]
+    for key, keys in mistakes:
+        broker.configure_openshell(**keys)
+        assert f"{KEY}.{key}" in broker.run("exec", "true", status=125).err
+        broker.configure_openshell(**dict.fromkeys(keys))
+    broker.configure_openshell(command=str(broker.openshell.program))
+    for block in ("docker", "isolation"):
+        broker.configure(**{block: {"binds": ["/opt:/data"]}})
+        assert f"no binds, but {block}.binds" in broker.run("exec", "true", status=125).err
+        broker.configure(**{block: None})
+    assert broker.openshell.calls == []
+
+
+def test_commands_keep_the_sandboxs_variables(broker):
+    broker.configure(docker={"env": {"OURS": "set"}})
+    variables = dict(line.split("=", 1) for line in broker.sh("env").splitlines())
+    assert variables.items() >= {**VARIABLES, "OURS": "set"}.items()
+    assert not [name for name in variables if name.startswith(("SSH_", "SANDBOX_KEEP"))]
+    assert broker.run("exec", "image-tool").out == "from the image\n"
+    broker.sh('touch "$HOME/cache"')
+    assert os.listdir(broker.workspace) == []
+
+
+def test_a_workspace_file_takes_the_place_of_the_images(broker):
+    broker.put({".bashrc": "# mine\n"})
+    assert broker.sh("cat .bashrc .bashrc.from-image") == "# mine\n# from the image\n"
+    broker.sh("echo '# more' >>.bashrc; rm -r .venv")
+    assert tree(broker.workspace) == {".bashrc": ("file", b"# mine\n# more\n")}
+    broker.put({".profile": "# mine\n"})
+    assert ".profile" in broker.run("exec", "true").err
+    assert (broker.workspace / ".profile").read_text() == "# mine\n"
+
+
+def test_half_a_seed_is_taken_back(broker):
+    left = ["old", ".sandbox-tmp-seed/moved/old", ".sandbox-tmp-seed/tree/unmoved"]
+    broker.openshell.image_files.update(dict.fromkeys(left, ""))
+    broker.put({"new": ""})
+    assert broker.sh("ls -A").split() == [".bashrc", ".profile", ".venv", "new"]
+
+
+def test_a_seed_that_fails_leaves_nothing(broker):
+    broker.configure(workspaceAccess="ro")
+    broker.configure_openshell(remoteAgentWorkspaceDir="/agent/project")
+    broker.put({"AGENTS.md": "rules"})
+
+    def lock_agent_folder():
+        broker.openshell.path("/agent").chmod(0o555)
+
+    broker.openshell.answers["ssh-config"] = lock_agent_folder
+    assert "remoteAgentWorkspaceDir" in broker.run("exec", "true", status=125).err
+    assert sorted(os.listdir(broker.remote_workspace())) == [".bashrc", ".profile", ".venv"]
+    broker.openshell.path("/agent").chmod(0o755)
+    assert broker.sh("cat AGENTS.md /agent/project/AGENTS.md") == "rulesrules"
+    assert broker.openshell.count("create") == 1
+
+
+def test_under_ro_nothing_comes_back(either):
+    either.configure(workspaceAccess="ro")
+    either.put({"a.txt": "one"})
+    assert either.sh("pwd; ls; cat /agent/a.txt; touch /agent/new own") == "/sandbox\none"
+    assert either.api().error("write", path="/agent/a.txt", content="x").kind == "denied"
+    assert tree(either.workspace) == {"a.txt": ("file", b"one")}
+
+
+def git(broker, *arguments):
+    broker.adopt()
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    options = {"cwd": broker.workspace, "env": broker.env, **broker.account.popen_args()}
+    return subprocess.check_output(["git", *identity, *arguments], text=True, **options)
+
+
+def test_remote_mode_exchanges_only_work(broker):
+    broker.configure_openshell(mode="remote")
+    broker.put({"a.txt": "one\n"})
+    git(broker, "init", "-q")
+    git(broker, "add", ".")
+    git(broker, "commit", "-qm", "First")
+    broker.sh("echo two >a.txt; echo more >>.bashrc; echo new >b.txt")
+    assert (broker.workspace / "a.txt").read_text() == "one\n"
+    diff = broker.run("diff").out
+    assert [line for line in diff.splitlines() if line.startswith("+++")] == [
+        "+++ b/a.txt",
+        "+++ b/b.txt",
+    ]
+    broker.run("pull")
+    assert sorted(os.listdir(broker.workspace)) == [".git", "a.txt", "b.txt"]
+    broker.put({"c.txt": "pushed\n"})
+    broker.run("push")
+    assert broker.sh("cat c.txt") == "pushed\n"
+    broker.sh("git add -A && git -c user.name=a -c user.email=a@example.invalid commit -qm Second")
+    broker.run("fetch")
+    assert "Second" in git(broker, "log", "--all", "--format=%s")
+    assert broker.sh("git ls-files").split() == ["a.txt", "b.txt", "c.txt"]
+
+    broker.sh("echo unsaved >d.txt")
+    broker.run("recreate", "--all", "--force")
+    broker.run("restore")
+    assert broker.sh("cat d.txt .bashrc") == "unsaved\n# from the image\n"
+
+
+def test_only_a_real_not_found_creates(broker):
+    for complaint in ("Error: connection refused\n", "Error: gateway not found\n"):
+        broker.openshell.answers["get"] = lambda complaint=complaint: (1, "", complaint)
+        assert complaint.strip() in broker.run("exec", "true", status=125).err
+    assert broker.openshell.count("create") == 0
+    broker.openshell.answers = {"create": lambda: (1, "", "Error: no \x1b[1msuch image\n")}
+    assert "no \\x1b[1msuch image" in broker.run("exec", "true", status=125).err
+    assert broker.sandboxes() == []
+
+
+def test_a_program_that_hangs_is_ended(broker, cleanup):
+    released = threading.Event()
+    cleanup.callback(released.set)
+    broker.openshell.answers["get"] = lambda: released.wait() and (1, "", "")
+    broker.configure_openshell(timeoutSeconds=1)
+    assert f"{KEY}.timeoutSeconds" in broker.run("exec", "true", status=125).err
+
+
+def test_a_failed_delete_keeps_the_record(broker):
+    broker.sh("touch made")
+    broker.openshell.answers["delete"] = lambda: (1, "", "Error: permission denied\n")
+    result = broker.run("recreate", "--all", "--force", status=None)
+    assert result.returncode != 0
+    assert "permission denied" in result.out + result.err
+    assert [name_of(broker)] == broker.openshell.names()
+    broker.sh("test -e made")
+
+
+def test_the_ssh_config_is_private_and_goes(broker):
+    def files():
+        return list(broker.state.glob("identities/*/*"))
+
+    modes = []
+
+    def kill_daemon():
+        modes.extend(file.stat().st_mode & 0o777 for file in files())
+        kill(daemon)
+        return 1, "", ""
+
+    broker.run("list")
+    daemon = broker.daemon_pid()
+    broker.openshell.answers["ssh-proxy"] = kill_daemon
+    broker.run("exec", "true", status=125)
+    assert modes == [0o600]
+    broker.openshell.answers.clear()
+    broker.sh("true")
+    assert files() == []
+
+
+def test_a_new_host_key_is_no_obstacle(either):
+    either.sh("echo kept >work")
+    either.run("shutdown")
+    either.openshell.restart()
+    assert either.sh("cat work") == "kept\n"
+
+
+def delete_behind_its_back(broker):
+    broker.openshell.delete()
+    assert [sandbox["state"] for sandbox in broker.sandboxes()] == ["vanished"]
+    assert not broker.json("stop")["stopped"]
+    assert broker.openshell.names() == []
+
+
+def test_a_mirror_that_has_gone_is_seeded_again(broker):
+    broker.sh("echo kept >work")
+    delete_behind_its_back(broker)
+    result = broker.run("read", "work")
+    assert (result.out, "seeded again" in result.err) == ("kept\n", True)
+    assert broker.openshell.count("create") == 2
+    broker.run("shutdown")
+    broker.openshell.restart(keep_tmp=False)
+    assert broker.sh("echo more >>work; ls") == "work\n"
+    assert tree(broker.workspace) == {"work": ("file", b"kept\nmore\n")}
+
+
+def test_a_remote_one_that_has_gone_names_its_checkpoint(broker):
+    broker.configure_openshell(mode="remote")
+    broker.sh("echo kept >work")
+    checkpoint = broker.json("checkpoint")["id"]
+    delete_behind_its_back(broker)
+    error = broker.api().error("exec", command="true")
+    assert error.kind == "vanished"
+    assert checkpoint in error.message
+    assert "sandbox recreate" in error.hint
+    assert broker.openshell.names() == []
+    broker.run("recreate", "--all", "--force")
+    broker.run("restore", checkpoint)
+    assert broker.sh("cat work") == "kept\n"
+
+
+def test_work_that_outlives_the_root_is_not_deleted(broker):
+    broker.configure_openshell(mode="remote")
+    broker.sh("echo kept >work")
+    broker.run("shutdown")
+    broker.openshell.restart(keep_tmp=False)
+    assert broker.api().error("exec", command="true").kind == "vanished"
+    result = broker.run("recreate", "--all", "--force", status=None)
+    assert "openshell sandbox download" in result.out + result.err
+    assert (broker.remote_workspace() / "work").exists()
+    broker.run("recreate", "--all", "--force", "--discard")
+    assert broker.openshell.names() == []
+
+
+def test_changed_settings_are_drift(broker):
+    broker.configure_openshell(gateway="first")
+    broker.sh("true")
+    api = broker.api()
+    changes = {"gateway": "b", "workspace": "b", "from": "b", "policy": "b", "providers": ["b"]}
+    changes |= {"gpu": True, "gatewayEndpoint": "https://b.invalid", "mode": "remote"}
+    for key, value in {**changes, "remoteWorkspaceDir": "/sandbox/b"}.items():
+        broker.configure_openshell(**{key: value})
+        error = api.error("exec", command="true")
+        assert (error.kind, error.config_key) == ("drift", f"{KEY}.{key}")
+        assert "sandbox recreate" in error.hint
+        broker.configure_openshell(**{key: "first" if key == "gateway" else None})
+    broker.configure_openshell(timeoutSeconds=50, autoProviders=False)
+    broker.sh("true")
+
+    broker.configure_openshell(gateway="second")
+    assert "openshell.gateway" in broker.sandboxes()[0]["drift"]
+    broker.run("recreate", "--all", "--force")
+    assert broker.openshell.calls[-1][:4] == ["--gateway", "first", "sandbox", "delete"]
+    broker.sh("true")
+
+
+def test_looking_creates_nothing(broker):
+    broker.configure(scope="session", isolation={"network": "none"})
+    api = broker.api()
+    explained = api.call("explain")
+    sandbox = explained["sandbox"]
+    assert (sandbox["isolation"], sandbox["runtimeWorkdir"]) == ("openshell", "/sandbox")
+    assert (sandbox["workspaceMode"], "jail" in sandbox) == ("mirror", False)
+    assert explained["unusedKeys"] == ["agents.defaults.sandbox.isolation.network"]
+    assert broker.openshell.calls == []
+    assert api.call("doctor")["ok"]
+    assert api.error("list", remote=True).kind == "unsupported"
+    for command in ("list", "stop", "prune"):
+        broker.run(command, status=None)
+    assert broker.openshell.names() == []
+
+    broker.sh("true")
+    checks = {check["name"]: check for check in api.call("doctor")["checks"]}
+    assert (checks["worker"]["status"], checks["isolation"]["detail"]) == ("ok", "openshell")
+    assert "cannot be forked" in broker.run("fork", "other", status=None).err
+    broker.openshell.phase = "Provisioning"
+    assert broker.sandboxes()[0]["state"] == "stopped"
+    broker.openshell.answers["get"] = lambda: (1, "", "Error: connection refused\n")
+    assert broker.sandboxes()[0]["state"] == "unknown"
+    assert "connection refused" in broker.run("doctor", status=None).out

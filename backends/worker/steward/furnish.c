@@ -119,6 +119,31 @@ static int list_fixtures(struct strv *fixtures, const struct furnishing *furnish
 	return 0;
 }
 
+/* Or `git add -A` would commit them, and `fetch` bring them to the user. */
+static int exclude_from_git(const struct furnishing *furnishing, const struct strv *fixtures,
+			    struct err *err)
+{
+	AUTO_FD int git_fd = confine_open(furnishing->tree_fd, ".git", O_PATH | O_DIRECTORY, 0);
+	if (git_fd < 0 || fixtures->count == 0)
+		return 0;
+	AUTO_BUF struct buf rules = { 0 };
+	buf_add_str(&rules, "\n# The image's own files\n");
+	for (size_t i = 0; i < fixtures->count; i++) {
+		buf_add_char(&rules, '/');
+		for (const char *c = fixtures->items[i]; *c; c++)
+			buf_printf(&rules, "%s%c", strchr("\\*?[ ", *c) ? "\\" : "",
+				   *c == '\n' ? '?' : *c);
+		buf_add_char(&rules, '\n');
+	}
+	AUTO_FD int info_fd = confine_make_dirs(git_fd, "info", 0755);
+	AUTO_FD int fd =
+		info_fd < 0 ? -1 :
+			      confine_open(info_fd, "exclude", O_WRONLY | O_CREAT | O_APPEND, 0644);
+	if (fd < 0 || fd_write_all(fd, rules.data, rules.len) < 0 || fsync(fd) < 0)
+		return cannot(furnishing, "write git's rules for", err);
+	return 0;
+}
+
 int furnish_move_in(struct furnishing *furnishing, int state_fd, const char *folder,
 		    struct err *err)
 {
@@ -132,6 +157,7 @@ int furnish_move_in(struct furnishing *furnishing, int state_fd, const char *fol
 		if (displace(furnishing, &seeded, seeded.items[i], err) < 0)
 			return -1;
 	if (list_fixtures(&fixtures, furnishing, err) < 0 ||
+	    exclude_from_git(furnishing, &fixtures, err) < 0 ||
 	    fixtures_store(state_fd, folder, &fixtures, err) < 0)
 		return -1;
 	for (size_t i = 0; i < seeded.count; i++) {
