@@ -43,6 +43,16 @@ static int make(struct passage *passage, struct record *wanted, struct call *cal
 	return status;
 }
 
+/* The local folder is canonical, so a new root loses nothing that had come back. */
+static int drop_vanished(struct call *call, const struct record *record, struct err *err)
+{
+	int removed = steward_destroy(call, record, err);
+	if (removed > 0)
+		call_notice(call, "the sandbox's root %s had vanished, so it is seeded again",
+			    record->remote_root);
+	return removed;
+}
+
 /*
  * Gives the passage its link and record, and enters the gate. Nothing of the call has been sent
  * yet, so a change of host cannot run it twice.
@@ -66,7 +76,14 @@ static enum admission admit(struct gate **gate, struct passage *passage, struct 
 	if (known && has_choice)
 		scope_aim(&wanted, settings, record->host);
 	if (known || !has_choice) {
-		passage->link = link_pool_get(call, backend, settings, &wanted, err);
+		/* Told that its place was made before, the backend does not make an empty one. */
+		bool is_as_made = known && backend->keys_are_fixed;
+		passage->link =
+			link_pool_get(call, backend, settings, is_as_made ? record : &wanted, err);
+		if (!passage->link && is_as_made && err->kind == ERR_VANISHED &&
+		    record_is_mirrored(record) && call->is_tool)
+			return drop_vanished(call, record, err) < 0 ? ADMISSION_FAILED :
+								      ADMISSION_OVERTAKEN;
 		is_stranded = !passage->link && has_choice && err->kind == ERR_UNREACHABLE;
 		if (is_stranded && !record_is_mirrored(record))
 			return stranded_explain(call, record, err);
@@ -80,7 +97,8 @@ static enum admission admit(struct gate **gate, struct passage *passage, struct 
 	int found = *gate ? find(record, &wanted, call, err) : -1;
 	if (found < 0)
 		return ADMISSION_FAILED;
-	if (has_choice && (found != known || record->created_ms != created_ms))
+	if ((has_choice || backend->keys_are_fixed) &&
+	    (found != known || record->created_ms != created_ms))
 		return ADMISSION_OVERTAKEN;
 	if (!found || is_stranded)
 		return make(passage, &wanted, call, backend, is_stranded, err);
@@ -159,6 +177,12 @@ bool bridge_recover(struct call *call, struct err *err)
 	struct passage *passage = call->passage;
 	bool stale = turn_is_stale(err);
 	bool clashed = turn_is_clash(err);
+	if (passage && passage->record.created_ms && err->kind == ERR_VANISHED &&
+	    !record_is_mirrored(&passage->record) &&
+	    scope_backend(call->settings, err)->keys_are_fixed) {
+		stranded_explain_loss(call, &passage->record, err);
+		return false;
+	}
 	if (!passage || !passage->visit || call->cancelled)
 		return false;
 	bool reseeds = err->kind == ERR_VANISHED && record_is_mirrored(&passage->record);
@@ -170,11 +194,7 @@ bool bridge_recover(struct call *call, struct err *err)
 		return true;
 	}
 	visit_doubt(passage->visit);
-	/* The local folder is canonical, so a new root loses nothing that had come back. */
-	int removed = stale ? 0 : steward_destroy(call, &passage->record, err);
-	if (removed > 0)
-		call_notice(call, "the sandbox's root %s had vanished, so it is seeded again",
-			    passage->record.remote_root);
+	int removed = stale ? 0 : drop_vanished(call, &passage->record, err);
 	leave(call);
 	return removed >= 0;
 }

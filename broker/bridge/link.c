@@ -149,7 +149,8 @@ static bool suspend(struct link *link, int64_t give_up_ms, struct err *err)
 	if (link->state >= LINK_DOWN)
 		return false;
 	bool transient = err->kind != ERR_AUTH && err->kind != ERR_HOST_KEY &&
-			 err->kind != ERR_PROTOCOL && err->kind != ERR_VERSION;
+			 err->kind != ERR_PROTOCOL && err->kind != ERR_VERSION &&
+			 err->kind != ERR_VANISHED;
 	bool has_calls = channels_suspend(link, err);
 	if (has_calls && transient && clock_now_ms() < give_up_ms) {
 		link->state = LINK_OPENING;

@@ -24,35 +24,60 @@ int stranded_abandon(struct call *call, const struct record *record, const char 
 	return steward_forget(call, record, err);
 }
 
-int stranded_explain(struct call *call, const struct record *record, struct err *err)
+/*
+ * Prepends the sandbox's state and last checkpoint to the error. Returns 1 with the command that
+ * restores that, 0 if there is none, or -1 if the store cannot tell.
+ */
+static int name_last_checkpoint(char **restore, const char *state, struct call *call,
+				const struct record *record, struct err *err)
 {
 	struct err unreadable;
 	AUTO_STORE struct store store = STORE_CLOSED;
 	AUTO_CATALOG struct catalog catalog = { 0 };
-	AUTO_FREE char *forget =
-		xasprintf("sandbox recreate --session %s --forget --force", record->name);
 	if (store_open(&store, call->broker->state_dir, &unreadable) < 0 ||
 	    catalog_read(&catalog, &store, record->name, &unreadable) < 0)
-		return err_wrap(err, "this sandbox's host is down, and %s", unreadable.msg);
+		return err_wrap(err, "%s, and %s", state, unreadable.msg);
 	const struct checkpoint *last = catalog_newest_of(&catalog, record);
 	if (!last) {
-		err_wrap(err, "this sandbox's host is down, and it has no checkpoint");
-		return err_hint(err,
-				"Wait for the host, or start afresh on another with `%s`. Its work "
-				"then stays on the old host.",
-				forget);
+		err_wrap(err, "%s, and it has no checkpoint", state);
+		return 0;
 	}
 	char when[sizeof("2000-01-01 00:00 UTC")] = "";
 	struct tm parts;
 	if (gmtime_r(&(time_t){ last->time_ms / 1000 }, &parts))
 		strftime(when, sizeof(when), "%Y-%m-%d %H:%M UTC", &parts);
-	AUTO_FREE char *restore = checkpoint_restore_command(record, last->id);
+	err_wrap(err, "%s, and its last checkpoint is %s of %s", state, last->id, when);
+	*restore = checkpoint_restore_command(record, last->id);
+	return 1;
+}
+
+int stranded_explain_loss(struct call *call, const struct record *record, struct err *err)
+{
+	AUTO_FREE char *restore = NULL;
+	name_last_checkpoint(&restore, "this sandbox is lost", call, record, err);
+	return err_hint(err, "Run `sandbox recreate --session %s`%s.", record->name,
+			restore ? ", which prints how to restore that checkpoint" :
+				  " to start afresh");
+}
+
+int stranded_explain(struct call *call, const struct record *record, struct err *err)
+{
+	AUTO_FREE char *restore = NULL;
+	AUTO_FREE char *forget =
+		xasprintf("sandbox recreate --session %s --forget --force", record->name);
+	int found =
+		name_last_checkpoint(&restore, "this sandbox's host is down", call, record, err);
+	if (found < 0)
+		return -1;
+	if (!found)
+		return err_hint(err,
+				"Wait for the host, or start afresh on another with `%s`. Its work "
+				"then stays on the old host.",
+				forget);
 	AUTO_FREE char *advice = xasprintf(
 		"Wait for the host, or restore that on another with `%s` and then `%s`. Later work "
 		"and ignored files then stay on the old host.",
 		forget, restore);
-	err_wrap(err, "this sandbox's host is down, and its last checkpoint is %s of %s", last->id,
-		 when);
 	/* A long session key would cut the command short. */
 	if (strlen(advice) < sizeof(err->hint))
 		return err_hint(err, "%s", advice);

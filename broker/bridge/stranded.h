@@ -1,4 +1,5 @@
-/* A sandbox whose host, one of several, cannot be reached. `err` comes in with the cause. */
+/* A sandbox whose host, one of several, is down, or whose place has gone. `err` comes in with the
+ * cause. */
 #pragma once
 
 #include "broker/call.h"
@@ -12,3 +13,5 @@ int stranded_abandon(struct call *call, const struct record *record, const char 
 		     struct err *err);
 /* Adds a remote-mode sandbox's last checkpoint, and how to restore it elsewhere. Returns -1. */
 int stranded_explain(struct call *call, const struct record *record, struct err *err);
+/* The same for one that has vanished. */
+int stranded_explain_loss(struct call *call, const struct record *record, struct err *err);

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from harness import Sleeper
 from harness.mirror import kill, tree
 from harness.openshell import VARIABLES
 
@@ -286,6 +287,24 @@ def test_a_mirror_that_has_gone_is_seeded_again(broker):
     assert tree(broker.workspace) == {"work": ("file", b"kept\nmore\n")}
 
 
+def test_a_call_that_loses_its_sandbox_is_not_run_again(broker):
+    sleeper = Sleeper()
+    call = broker.api().start("exec", argv=sleeper.argv)
+    sleeper.wait_started()
+    broker.openshell.delete()
+    assert "has vanished" in call.error().message
+    assert broker.openshell.names() == []
+
+
+def test_calls_at_once_share_one_new_sandbox(broker):
+    api = broker.api()
+    for creations in (1, 2):
+        calls = [api.start("exec", command="true") for _ in range(6)]
+        assert [call.result()["exitCode"] for call in calls] == [0] * 6
+        assert broker.openshell.count("create") == creations
+        delete_behind_its_back(broker)
+
+
 def test_a_remote_one_that_has_gone_names_its_checkpoint(broker):
     broker.configure_openshell(mode="remote")
     broker.sh("echo kept >work")
@@ -354,7 +373,7 @@ def test_looking_creates_nothing(broker):
     broker.sh("true")
     checks = {check["name"]: check for check in api.call("doctor")["checks"]}
     assert (checks["worker"]["status"], checks["isolation"]["detail"]) == ("ok", "openshell")
-    assert "cannot be forked" in broker.run("fork", "other", status=None).err
+    assert "cannot be forked" in broker.run("fork", "--to", "other", status=None).err
     broker.openshell.phase = "Provisioning"
     assert broker.sandboxes()[0]["state"] == "stopped"
     broker.openshell.answers["get"] = lambda: (1, "", "Error: connection refused\n")
