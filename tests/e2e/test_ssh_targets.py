@@ -187,8 +187,9 @@ def test_a_silent_host_is_waited_for_once_and_used_when_it_is_back(make_fleet):
     assert fleet.host_of("c") == 0
 
 
-def test_a_mirror_moves_and_its_old_root_is_kept_but_never_used(make_fleet):
-    fleet = make_fleet(workspaceMode="mirror")
+@pytest.mark.parametrize("transport", ["libssh", "openssh"])
+def test_a_mirror_moves_and_its_old_root_is_kept_but_never_used(make_fleet, transport):
+    fleet = make_fleet(workspaceMode="mirror", ssh={"transport": transport})
     fleet.run("a", "echo synced >b.txt")
     (old,) = fleet.roots(0)
     fleet.stop(0)

@@ -182,7 +182,8 @@ static void the_stored_ssh_block_keeps_refs_and_no_values(void **state)
 	AUTO_FREE char *again = stored_from_settings(settings, ssh_keys);
 	assert_string_equal(again, stored);
 	for (const struct key *key = ssh_keys; key->name; key++)
-		assert_true(!(key->flags & KEY_STORED) || strstr(stored, key->name));
+		assert_true(!(key->flags & KEY_STORED) ||
+			    !strstr(stored, key->name) == !!(key->flags & KEY_PER_CALL));
 }
 
 static void each_type_merges_by_its_rule(void **state)
