@@ -92,18 +92,6 @@ static struct route *openshell_route_new(struct buf *key, const struct errand *e
 	return (struct route *)way;
 }
 
-static int ensure_sandbox(struct way *way, struct err *err)
-{
-	bool may_create = way->may_create;
-	way->may_create = false;
-	int found = openshell_exists(&way->cli, err);
-	if (found != 0)
-		return found;
-	if (may_create)
-		return openshell_create(&way->cli, err);
-	return err_set(err, ERR_VANISHED, "the OpenShell sandbox %s has vanished", way->cli.name);
-}
-
 /* Copies the printed config, sending its proxy to the endpoint. Returns its first host, or NULL. */
 static char *adapt_config(struct buf *config, char *printed, bool has_endpoint)
 {
@@ -159,14 +147,11 @@ static int start_ssh(struct transport *transport, const struct way *way, struct 
 	return transport_spawn(transport, argv.items, strv_array(&env), -1, err);
 }
 
-static int openshell_open(struct transport *transport, const struct route *route, struct err *err)
+static int connect_to(struct transport *transport, const struct way *way, struct err *err)
 {
-	*transport = TRANSPORT_CLOSED;
-	struct way *way = way_of(route);
 	AUTO_FREE char *helper = spawn_helper_path("sandbox-ssh", err);
-	if (!helper || ensure_sandbox(way, err) < 0)
-		return -1;
-	AUTO_IDENTITY_DIR struct identity_dir *dir = identity_dir_create(way->state_dir, err);
+	AUTO_IDENTITY_DIR struct identity_dir *dir =
+		helper ? identity_dir_create(way->state_dir, err) : NULL;
 	if (!dir || start_ssh(transport, way, dir, err) < 0)
 		return -1;
 	AUTO_FREE char *workers_dir = path_parent(helper);
@@ -176,13 +161,55 @@ static int openshell_open(struct transport *transport, const struct route *route
 	kill(-transport->pid, SIGTERM);
 	transport_close(transport);
 	if (err->kind == ERR_LINK || err->kind == ERR_IO)
-		err_hint(err,
-			 "Check that `openshell sandbox get %s` shows it as Ready, that its image "
-			 "has "
-			 "/bin/sh, and that its policy lets programs be written to and run from "
-			 "/tmp.",
-			 way->cli.name);
+		err_hint(err, "Check that the gateway can start the sandbox, that its image has "
+			      "/bin/sh, and that "
+			      "its policy lets programs be written to /tmp and run from there.");
 	return err_wrap(err, "connecting to the OpenShell sandbox %s", way->cli.name);
+}
+
+static int create_and_connect(struct transport *transport, const struct way *way, struct err *err)
+{
+	if (openshell_create(&way->cli, err) < 0)
+		return -1;
+	if (connect_to(transport, way, err) == 0)
+		return 0;
+	/* It holds nothing yet, and would outlast the mending of its image or policy. */
+	struct err named_by_next_call;
+	openshell_delete(&way->cli, &named_by_next_call);
+	return -1;
+}
+
+/* For a sandbox that has no record, and so is beyond the reach of `recreate`. */
+static int adopt(struct transport *transport, const struct way *way, struct err *err)
+{
+	const char *name = way->cli.name;
+	if (connect_to(transport, way, err) < 0)
+		return err_hint(err,
+				"It is left from an earlier attempt: `openshell sandbox get %s` "
+				"shows its state, and "
+				"`openshell sandbox delete %s` makes way for a new one.",
+				name, name);
+	strv_addf(&transport->notices,
+		  "OpenShell already had %s, which keeps the image, policy and providers "
+		  "that it was made with; `sandbox recreate` applies the present ones",
+		  name);
+	return 0;
+}
+
+static int openshell_open(struct transport *transport, const struct route *route, struct err *err)
+{
+	*transport = TRANSPORT_CLOSED;
+	struct way *way = way_of(route);
+	bool is_new = way->may_create;
+	way->may_create = false;
+	int found = openshell_exists(&way->cli, err);
+	if (found < 0)
+		return -1;
+	if (is_new)
+		return (found ? adopt : create_and_connect)(transport, way, err);
+	if (found)
+		return connect_to(transport, way, err);
+	return err_set(err, ERR_VANISHED, "the OpenShell sandbox %s has vanished", way->cli.name);
 }
 
 static int openshell_inspect(const struct errand *errand, struct err *err)

@@ -222,6 +222,18 @@ def test_only_a_real_not_found_creates(broker):
     assert broker.sandboxes() == []
 
 
+def test_a_sandbox_that_never_came_up_does_not_linger(broker):
+    broker.openshell.phase = "Error"
+    assert "not ready" in broker.run("exec", "true", status=125).err
+    assert broker.openshell.names() == []
+    broker.openshell.answers["delete"] = lambda: (1, "", "Error: busy\n")
+    broker.run("exec", "true", status=125)
+    (name,) = broker.openshell.names()
+    assert f"openshell sandbox delete {name}" in broker.run("exec", "true", status=125).err
+    broker.openshell.phase = "Ready"
+    assert f"already had {name}" in broker.run("exec", "true").err
+
+
 def test_a_program_that_hangs_is_ended(broker, cleanup):
     released = threading.Event()
     cleanup.callback(released.set)
