@@ -84,10 +84,12 @@ struct backend {
 	int (*inspect)(const struct errand *errand, struct err *err);
 	/* Removes the place with the root in it. Returns whether it was there, or -1. */
 	int (*remove)(const struct errand *errand, struct err *err);
-	/* Optional. Ends all that runs in the place, once its cell has ended. */
+	/* Optional. Ends all that runs in the place, and returns whether it ran, or -1. */
 	int (*stop)(const struct errand *errand, struct err *err);
 	/* Optional. How the place no longer fits the settings, to be freed; or NULL. */
 	char *(*drift)(const struct errand *errand);
+	/* Optional. The place's own name and its image: new strings, or left NULL. */
+	void (*identify)(char **name, char **image, const struct errand *errand);
 };
 
 /* An unknown name is a config error that lists the known ones. */

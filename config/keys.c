@@ -8,6 +8,8 @@
 #include "config/policy_keys.h"
 #include "config/settings.h"
 
+#include <ctype.h>
+
 #define SETTING(member) FIELD(struct settings, member, 0)
 #define PROVIDER(member, flags) FIELD(struct secret_provider, member, flags)
 #define CHOICES(...) \
@@ -116,6 +118,15 @@ static const char *check_docker_bind(const struct node *value)
 	return value->text.data[strspn(value->text.data, " \t")] == '/' ?
 		       NULL :
 		       "source:target[:options], with an absolute source";
+}
+
+static const char *check_container_prefix(const struct node *value)
+{
+	const char *name = value->text.data;
+	bool valid = value->text.len <= 64 && (!*name || isalnum((unsigned char)*name));
+	for (; valid && *name; name++)
+		valid = isalnum((unsigned char)*name) || strchr("_.-", *name);
+	return valid ? NULL : "up to 64 letters, digits and _.-, starting with a letter or digit";
 }
 
 static const char *check_workdir(const struct node *value)
@@ -284,7 +295,8 @@ const struct key docker_keys[] = {
 	    .fallback = "'openclaw-sandbox:bookworm-slim'",
 	    .help = "The [container's](containers.md) image, which is never pulled"),
 	ROW("containerPrefix", KEY_STRING, SETTING(docker.container_prefix),
-	    .fallback = "'openclaw-sbx-'", .help = "The start of a container's name"),
+	    .fallback = "'openclaw-sbx-'", .check = check_container_prefix,
+	    .help = "The start of a container's name"),
 	ROW("workdir", KEY_STRING, SETTING(docker.workdir), .fallback = "'/workspace'",
 	    .check = check_workdir, .help = "Where the workspace is mounted"),
 	ROW("readOnlyRoot", KEY_BOOL, SETTING(docker.read_only_root), .fallback = "true",

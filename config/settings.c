@@ -30,7 +30,7 @@ bool settings_use_container(const struct settings *settings)
 	return text_equal(settings->backend, "docker") || text_equal(settings->backend, "podman");
 }
 
-static bool is_for_other_backends(const struct settings *settings, const char *name)
+bool settings_is_for_other_backends(const struct settings *settings, const char *name)
 {
 	if (settings_use_container(settings))
 		return text_equal(name, "workspaceMode") ||
@@ -44,7 +44,8 @@ static void list_other_backends_keys(struct settings *settings)
 {
 	for (size_t i = 0; i < settings->origin_count; i++) {
 		const struct origin *origin = &settings->origins[i];
-		if (origin->kind == ORIGIN_FILE && is_for_other_backends(settings, origin->name))
+		if (origin->kind == ORIGIN_FILE &&
+		    settings_is_for_other_backends(settings, origin->name))
 			strv_add(&settings->unused_keys, origin->key);
 	}
 }
@@ -266,20 +267,6 @@ static int check_docker_binds(const struct settings *settings, struct err *err)
 	return settings_blame(settings, "docker.binds", err);
 }
 
-static int check_jail_flags(const struct settings *settings, struct err *err)
-{
-	for (size_t i = 0; i < settings->origin_count; i++) {
-		const struct origin *origin = &settings->origins[i];
-		if (origin->kind != ORIGIN_FLAG || !text_starts_with(origin->name, "isolation."))
-			continue;
-		err_set(err, ERR_INVALID,
-			"--network, --allow-host and --bind do not apply to the %s backend",
-			settings->backend);
-		return err_hint(err, "Set docker.network or docker.binds in the config.");
-	}
-	return 0;
-}
-
 static int check_browser(const struct settings *settings, struct err *err)
 {
 	if (!settings->sandboxed || !settings->browser_enabled)
@@ -309,7 +296,5 @@ int settings_check_call(const struct settings *settings, struct err *err)
 	}
 	if (check_browser(settings, err) < 0)
 		return -1;
-	if (settings->sandboxed && settings_use_container(settings))
-		return check_jail_flags(settings, err);
 	return openshell_check_call(settings, err) < 0 ? -1 : check_docker_binds(settings, err);
 }

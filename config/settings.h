@@ -157,6 +157,8 @@ void settings_free(struct settings *settings);
  */
 const struct origin *settings_origin(const struct settings *settings, const char *name);
 bool settings_use_container(const struct settings *settings);
+/* Whether a key, named as for settings_origin(), has no effect on the chosen backend. */
+bool settings_is_for_other_backends(const struct settings *settings, const char *name);
 /* Sets an error's config key to the one that decided `name`. Returns -1. */
 int settings_blame(const struct settings *settings, const char *name, struct err *err);
 

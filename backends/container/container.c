@@ -152,7 +152,7 @@ static int container_stop(const struct errand *errand, struct err *err)
 	int state = known > 0 ? upkeep_find(&made, err) : known;
 	if (state != PREMISES_RUNNING)
 		return state < 0 ? -1 : 0;
-	return engine_ask(NULL, &made.engine, WORDS("stop", made.container), err);
+	return engine_ask(NULL, &made.engine, WORDS("stop", made.container), err) < 0 ? -1 : 1;
 }
 
 static int container_remove(const struct errand *errand, struct err *err)
@@ -188,6 +188,16 @@ static char *container_drift(const struct errand *errand)
 	return change;
 }
 
+static void container_identify(char **name, char **image, const struct errand *errand)
+{
+	struct err ignored;
+	AUTO_PLAN struct plan made = { 0 };
+	if (load_made(&made, errand, &ignored) <= 0)
+		return;
+	*name = mem_take(&made.container);
+	*image = mem_take(&made.image);
+}
+
 #define CONTAINER_BACKEND(engine) \
 	{ \
 		.name = #engine, .in_place = true, .level = LEVEL_CONTAINER, .keys = docker_keys, \
@@ -195,7 +205,7 @@ static char *container_drift(const struct errand *errand)
 		.folders = container_folders, .route_new = engine##_route_new, \
 		.route_free = container_route_free, .open = container_open, \
 		.inspect = container_inspect, .remove = container_remove, .stop = container_stop, \
-		.drift = container_drift, \
+		.drift = container_drift, .identify = container_identify, \
 	}
 
 const struct backend docker_backend = CONTAINER_BACKEND(docker);

@@ -84,20 +84,15 @@ static bool says_any(const char *text, const char *const *phrases)
 	return *phrases;
 }
 
-int engine_run(struct buf *output, const struct engine *engine, const struct strv *argv,
+static int run(struct provider_answer *answer, const struct engine *engine, const struct strv *argv,
 	       struct err *err)
 {
-	AUTO_PROVIDER_ANSWER struct provider_answer answer = { 0 };
-	if (provider_run(&answer, argv, &engine->env, ENGINE_TIMEOUT_MS, err) < 0)
+	if (provider_run(answer, argv, &engine->env, ENGINE_TIMEOUT_MS, err) < 0)
 		return -1;
-	if (answer.exit_code == 0) {
-		if (output)
-			buf_add(output, answer.output.data,
-				answer.output.len - text_ends_with(buf_str(&answer.output), "\n"));
+	if (answer->exit_code == 0)
 		return 0;
-	}
 	AUTO_BUF struct buf reason = { 0 };
-	diagnostics_quote(&reason, &answer.complaints);
+	diagnostics_quote(&reason, &answer->complaints);
 	const char *said = buf_str(&reason);
 	bool is_missing = says_any(said, WORDS("no such container", "no such image",
 					       "no such object", "image not known"));
@@ -107,7 +102,7 @@ int engine_run(struct buf *output, const struct engine *engine, const struct str
 		is_missing ? ERR_NOT_FOUND :
 		is_down	   ? ERR_UNREACHABLE :
 			     ERR_IO,
-		"`%s %s` failed%s", engine->name, argv->items[1], said);
+		"`%s %s` failed%s", engine->name, strv_array(argv)[1], said);
 	if (is_down)
 		return err_hint(err,
 				"Start the engine and check that `%s info` works for this account, "
@@ -115,6 +110,31 @@ int engine_run(struct buf *output, const struct engine *engine, const struct str
 				engine->name);
 	return err_hint(err, "Check the docker.* settings, and that `%s info` works.",
 			engine->name);
+}
+
+int engine_run(struct buf *output, const struct engine *engine, const struct strv *argv,
+	       struct err *err)
+{
+	AUTO_PROVIDER_ANSWER struct provider_answer answer = { 0 };
+	if (run(&answer, engine, argv, err) < 0)
+		return -1;
+	const char *text = buf_str(&answer.output);
+	if (output)
+		buf_add(output, text, answer.output.len - text_ends_with(text, "\n"));
+	return 0;
+}
+
+int engine_run_noting(struct strv *notices, const struct engine *engine, const struct strv *argv,
+		      struct err *err)
+{
+	AUTO_PROVIDER_ANSWER struct provider_answer answer = { 0 };
+	AUTO_BUF struct buf warning = { 0 };
+	if (run(&answer, engine, argv, err) < 0)
+		return -1;
+	diagnostics_quote(&warning, &answer.complaints);
+	if (warning.len)
+		strv_addf(notices, "%s warns%s", engine->name, warning.data);
+	return 0;
 }
 
 int engine_ask(struct buf *output, const struct engine *engine, const char *const *words,

@@ -23,7 +23,10 @@ int engine_command(struct strv *argv, const struct engine *engine, const char *c
 /* Runs it, and fails with its complaints. `output` may be NULL, and loses its last line feed. */
 int engine_run(struct buf *output, const struct engine *engine, const struct strv *argv,
 	       struct err *err);
-/* Both of the above. */
+/* The same with no output, where what it warns of, such as a limit that it drops, matters. */
+int engine_run_noting(struct strv *notices, const struct engine *engine, const struct strv *argv,
+		      struct err *err);
+/* engine_command(), then engine_run(). */
 int engine_ask(struct buf *output, const struct engine *engine, const char *const *words,
 	       struct err *err);
 

@@ -27,7 +27,7 @@ static int start(const struct plan *plan, struct err *err)
 		       engine_ask(NULL, &plan->engine, WORDS("start", plan->container), err);
 }
 
-static int make(const struct plan *plan, int folder_fd, struct err *err)
+static int make(struct strv *notices, const struct plan *plan, int folder_fd, struct err *err)
 {
 	char token[RANDOM_TOKEN_SIZE];
 	random_token(token);
@@ -46,7 +46,7 @@ static int make(const struct plan *plan, int folder_fd, struct err *err)
 	strv_add(&argv, "--entrypoint=" CONTAINER_WORKER);
 	strv_add(&argv, plan->image_id);
 	strv_add(&argv, "container");
-	if (engine_run(NULL, &plan->engine, &argv, err) < 0)
+	if (engine_run_noting(notices, &plan->engine, &argv, err) < 0)
 		return -1;
 	if (start(plan, err) == 0)
 		return 0;
@@ -57,8 +57,9 @@ static int make(const struct plan *plan, int folder_fd, struct err *err)
 
 static int revive(const struct plan *made, int state, int folder_fd, struct err *err)
 {
+	AUTO_STRV struct strv heard_before = { 0 };
 	return state < 0		 ? -1 :
-	       state == PREMISES_MISSING ? make(made, folder_fd, err) :
+	       state == PREMISES_MISSING ? make(&heard_before, made, folder_fd, err) :
 	       state == PREMISES_STOPPED ? start(made, err) :
 					   0;
 }
@@ -152,14 +153,14 @@ static int check_same_user(const struct plan *made, const struct plan *wanted, s
 }
 
 /* The plan is saved first, so that no container is ever without one. */
-static int replace(struct plan *wanted, const struct plan *made, int state, int folder_fd,
-		   struct err *err)
+static int replace(struct plan *wanted, struct strv *notices, const struct plan *made, int state,
+		   int folder_fd, struct err *err)
 {
 	if (plan_choose_user(wanted, err) < 0 || (made && check_same_user(made, wanted, err) < 0) ||
 	    (made && state != PREMISES_MISSING && upkeep_discard(made, err) < 0) ||
 	    plan_save(wanted, folder_fd, err) < 0)
 		return -1;
-	if (make(wanted, folder_fd, err) == 0)
+	if (make(notices, wanted, folder_fd, err) == 0)
 		return 0;
 	/* Admin commands can still get at the sandbox's files by the plan that worked. */
 	struct err second;
@@ -189,7 +190,7 @@ int upkeep_provide(struct plan *wanted, struct strv *notices, const struct plan 
 
 	int is_due =
 		!made || state == PREMISES_MISSING ? 1 : judge(notices, made, state, wanted, err);
-	if (is_due < 0 || (is_due ? replace(wanted, made, state, folder_fd, err) :
+	if (is_due < 0 || (is_due ? replace(wanted, notices, made, state, folder_fd, err) :
 				    revive(made, state, folder_fd, err)) < 0)
 		return -1;
 	unlinkat(folder_fd, FOLDER_OUTDATED, 0);

@@ -37,6 +37,8 @@ static int check_config(struct buf *detail, struct doctor *doctor, struct err *e
 
 static int make_route(struct doctor *doctor, const struct settings *settings, struct err *err)
 {
+	if (doctor->backend->level == LEVEL_CONTAINER)
+		return doctor_plan_trial(doctor, err);
 	AUTO_BUF struct buf key = { 0 };
 	struct call *call = doctor->call;
 	AUTO_RECORD struct record wanted = { 0 };
@@ -165,6 +167,7 @@ static int check_worker(struct buf *detail, struct doctor *doctor, struct err *e
 enum check_flag {
 	SSH_ONLY = 1,
 	NEEDED = 2, /* no later check can run without it */
+	NO_CONTAINER = 4,
 };
 
 static const struct check {
@@ -179,11 +182,11 @@ static const struct check {
 	{ "host key", check_host_key, NEEDED | SSH_ONLY },
 	{ "login", check_login, NEEDED | SSH_ONLY },
 	{ "worker", check_worker, NEEDED },
-	{ "root", doctor_root, 0 },
-	{ "disk", doctor_disk, 0 },
+	{ "root", doctor_root, NO_CONTAINER },
+	{ "disk", doctor_disk, NO_CONTAINER },
 	{ "isolation", doctor_isolation, 0 },
-	{ "inotify", doctor_inotify, 0 },
-	{ "logind", doctor_logind, 0 },
+	{ "inotify", doctor_inotify, NO_CONTAINER },
+	{ "logind", doctor_logind, NO_CONTAINER },
 	{ "round trip", doctor_round_trip, 0 },
 };
 
@@ -196,7 +199,8 @@ static int run_check(json_t *lines, const struct check *check, struct doctor *do
 	int verdict = VERDICT_SKIPPED;
 	if (blocked || doctor->lacks_place)
 		buf_add_str(&detail, "not reached");
-	else if ((check->flags & SSH_ONLY) && doctor->backend != &ssh_backend)
+	else if (((check->flags & SSH_ONLY) && doctor->backend != &ssh_backend) ||
+		 ((check->flags & NO_CONTAINER) && doctor->trial))
 		buf_add_str(&detail, "not needed on this backend");
 	else
 		verdict = check->run(&detail, doctor, &err);
@@ -229,6 +233,7 @@ static bool run_checks(json_t *lines, struct call *call)
 	if (doctor.link)
 		link_close(doctor.link);
 	link_unref(doctor.link);
+	doctor_end_trial(&doctor);
 	strv_clear(&doctor.link_notices);
 	free(doctor.root);
 	return ok;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/ssh/ssh.h"
+#include "broker/bridge/gate.h"
 #include "broker/bridge/link.h"
 #include "broker/call.h"
 
@@ -17,12 +18,17 @@ struct doctor {
 	struct link *link;
 	struct err link_failure;
 	struct strv link_notices;
-	char *root; /* on the host; NULL until its check has passed */
+	char *root;	    /* on the host; NULL until its check has passed */
+	struct gate *trial; /* held while there may be a trial container */
 	uint64_t free_bytes, free_files;
 };
 
 /* Returns a verdict. A failure is told in `err`; any other in `detail`, a warning with a hint. */
 typedef int doctor_check(struct buf *detail, struct doctor *doctor, struct err *err);
+
+/* Sets the route to a trial container, which the second removes. */
+int doctor_plan_trial(struct doctor *doctor, struct err *err);
+void doctor_end_trial(struct doctor *doctor);
 
 /* These need the link. */
 doctor_check doctor_root, doctor_disk, doctor_isolation, doctor_inotify, doctor_logind,

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "broker/admin/admin.h"
 #include "broker/admin/explain_jail.h"
+#include "broker/bridge/premises.h"
 #include "broker/scope.h"
 
 static void set_text(json_t *object, const char *key, const char *text)
@@ -105,7 +106,8 @@ static int add_place(json_t *sandbox, struct call *call, struct err *err)
 		 level == LEVEL_COUNT	   ? NULL :
 		 *workspace_dir		   ? workspace_dir :
 					     own_workspace);
-	set_text(sandbox, "drift", drifted ? problem.msg : NULL);
+	AUTO_FREE char *change = found ? premises_drift(call, &existing, settings) : NULL;
+	set_text(sandbox, "drift", drifted ? problem.msg : change);
 	if (backend == &ssh_backend)
 		add_transport(sandbox, call);
 	json_object_set_new(sandbox, "credentials",

@@ -80,6 +80,8 @@ json_t *explain_settings(const struct settings *settings)
 	json_t *list = json_array();
 	for (size_t i = 0; i < settings->origin_count; i++) {
 		const struct origin *origin = &settings->origins[i];
+		if (settings_is_for_other_backends(settings, origin->name))
+			continue;
 		if (text_equal(origin->name,
 			       settings->ssh.targets.count ? "ssh.target" : "ssh.targets"))
 			continue;

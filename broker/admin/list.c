@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "broker/admin/admin.h"
 #include "broker/admin/unsaved.h"
+#include "broker/bridge/link_pool.h"
 #include "broker/bridge/premises.h"
 #include "broker/bridge/steward.h"
 #include "broker/params.h"
@@ -129,6 +130,25 @@ static void add_usage(json_t *entry, struct wire *answer)
 	json_object_set_new(entry, "diskPartial", json_boolean(answer && wire_u8(answer)));
 }
 
+static void add_place(json_t *entry, struct call *call, const struct record *record)
+{
+	struct err ignored;
+	AUTO_FREE char *name = NULL, *image = NULL;
+	const struct backend *backend = backend_find(record->backend, &ignored);
+	struct errand errand = link_pool_errand(call, NULL, record);
+	if (backend && backend->identify)
+		backend->identify(&name, &image, &errand);
+	if (!name)
+		return;
+	AUTO_SETTINGS struct settings *settings =
+		settings_resolve(call->config, call->caller, record->agent_id, NULL, &ignored);
+	json_set_name(entry, "runtimeLabel", span_of(name));
+	json_set_name(entry, "image", span_of(image));
+	json_object_set_new(entry, "configLabelKind", json_string("Image"));
+	if (!settings || !text_equal(settings->docker.image, image))
+		json_object_set_new(entry, "imageMatch", json_false());
+}
+
 static json_t *describe_with_answer(struct call *call, const struct record *record,
 				    struct inquiry inquiry)
 {
@@ -149,6 +169,7 @@ static json_t *describe_with_answer(struct call *call, const struct record *reco
 	add_usage(entry, exists ? &answer.wire : NULL);
 	json_object_set_new(entry, "imageMatch", json_boolean(target_unchanged(call, record)));
 	json_object_set_new(entry, "drift", describe_drift(call, record));
+	add_place(entry, call, record);
 	return entry;
 }
 

@@ -119,8 +119,9 @@ int steward_stop(struct call *call, const struct record *record, struct err *err
 	AUTO_GATE struct gate *gate = gate_enter(call, record->name, err);
 	int was_running = gate ? steward_halt(call, record, err) : -1;
 	/* This also ends a place whose worker no longer answers. */
-	if (gate && premises_stop(call, record, err) < 0)
-		return -1;
+	int stopped = gate ? premises_stop(call, record, err) : 0;
+	if (stopped < 0 || (stopped && was_running < 0))
+		return stopped;
 	if (was_running < 0 || !record_is_mirrored(record))
 		return was_running;
 	if (steward_sync_back(call, record->name, err) < 0 &&

@@ -80,7 +80,10 @@ static int check_apart(const struct job *job, bool inwards, struct err *err)
 	if (!text_equal(passage->record.workspace_mode, RECORD_IN_PLACE))
 		return 0;
 	bool shared = text_equal(passage->record.access, workspace_access_name(ACCESS_RW));
-	const char *inner = path_below(job->remote, shared ? VISIBLE_WORKSPACE : VISIBLE_AGENT);
+	bool in_container = settings->sandboxed && settings_use_container(settings);
+	AUTO_FREE char *workdir =
+		path_normalize(in_container ? settings->docker.workdir : VISIBLE_WORKSPACE);
+	const char *inner = path_below(job->remote, shared ? workdir : VISIBLE_AGENT);
 	if (!inner && !shared && *job->remote != '/')
 		return 0;
 	AUTO_FREE char *remote = path_join(settings->workspace_real, inner ? inner : job->remote);

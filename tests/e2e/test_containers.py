@@ -1,0 +1,338 @@
+"""What is particular to `docker` and `podman`. test_contract.py has what all backends share."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from http.client import HTTPConnection
+
+import pytest
+
+from harness import PATIENCE, Sleeper
+from harness.containers import ENGINES, IMAGE
+
+
+@pytest.fixture
+def broker(make_broker):
+    return make_broker("podman")
+
+
+@pytest.fixture
+def engineless(make_broker):
+    """On `docker`, with a stand-in for the program that only leaves a trace and fails."""
+    broker = make_broker("local")
+    (broker.dir / "bin").mkdir()
+    program = broker.dir / "bin/docker"
+    program.write_text(f"#!/bin/sh\n: >{broker.dir}/called\nexit 1\n")
+    program.chmod(0o755)
+    broker.env["PATH"] = str(program.parent)
+    broker.configure(backend="docker")
+    return broker
+
+
+def inspect(engine, broker):
+    (name,) = engine.containers(broker)
+    return json.loads(engine.podman("container", "inspect", name))[0]
+
+
+def refusal(broker):
+    return broker.run("ls", status=1).err
+
+
+@pytest.mark.parametrize("backend", ENGINES)
+def test_the_defaults_are_hardened(make_broker, engine, backend):
+    broker = make_broker(backend, docker={"env": {"TOKEN": "s3cret-value"}})
+    broker.env["https_proxy"] = "http://user:password@proxy.invalid"
+    status = broker.sh("cat /proc/self/status")
+    assert "CapBnd:\t0000000000000000" in status
+    assert "NoNewPrivs:\t1" in status
+    assert broker.sh("ls /sys/class/net") == "lo\n"
+    for path in ("/bin/new", "/.sandbox/bin/new"):
+        assert "Read-only" in broker.run("exec", "--", "touch", path, status=1).err
+    assert broker.sh('touch made /tmp/a ~/b; echo "$TOKEN$https_proxy"') == "s3cret-value\n"
+    assert (broker.workspace / "made").stat().st_uid == broker.account.uid
+    # Docker's client cannot ask a rootless engine to map any other user to the account.
+    assert int(broker.sh("id -u")) == (broker.account.uid if backend == "podman" else 0)
+
+    assert "s3cret" not in json.dumps(inspect(engine, broker))
+    for path in broker.state.rglob("*"):
+        assert not path.is_file() or b"s3cret" not in path.read_bytes()
+    assert broker.run("exec", "--", "cat", input=b"\x10\x11").stdout == b"\x10\x11"
+
+
+def test_settings_reach_the_engine(broker, engine):
+    image = "localhost/with-variables"
+    engine.import_image(image, "ENV PATH=/opt/tools:/bin", "ENV FLAVOR=image", "CMD /bin/false")
+    settings = {
+        "image": image,
+        "containerPrefix": "mine-",
+        "workdir": "/srv/app",
+        "user": "1234:4321",
+        "tmpfs": ["/scratch:size=1m,mode=1777"],
+        "ulimits": {"nofile": {"soft": 300, "hard": 400}, "core": 0},
+        "extraHosts": ["db.test:127.0.0.9"],
+        "memory": "256m",
+        "memorySwap": -1,
+        "pidsLimit": 77,
+        "cpus": 1.5,
+    }
+    broker.configure(docker=settings, isolation={"network": "open"})
+    first = broker.run("exec", "-c", 'echo "$PWD $FLAVOR $PATH $(id -u):$(id -g) $(ulimit -Hn)"')
+    assert first.out == "/srv/app image /home/sandbox/.local/bin:/opt/tools:/bin 1234:4321 400\n"
+    assert "isolation.network has no effect" in first.err
+    assert "db.test" in broker.sh("touch /scratch/a $TMPDIR/b; cat /etc/hosts")
+    broker.run("write", "/srv/app/file", input="by a tool")
+    assert broker.sh("cat file") == "by a tool"
+    assert (broker.workspace / "file").stat().st_uid == broker.account.uid
+    assert "into itself" in broker.run("cp", ".", ":/srv/app/copy", status=1).err
+
+    facts = inspect(engine, broker)
+    assert facts["HostConfig"]["Memory"] == 256 << 20 or "podman warns" in first.err
+    assert facts["Name"].startswith("mine-")
+    passed = {"--memory=256m", "--memory-swap=-1", "--pids-limit=77", "--cpus=1.500"}
+    assert passed <= set(facts["Config"]["CreateCommand"])
+    (listed,) = broker.sandboxes()
+    assert (listed["runtimeLabel"], listed["image"]) == (facts["Name"], image)
+
+
+def test_tools_and_commands_share_binds_and_guards(broker):
+    outside = broker.dir / 'odd, "name"'
+    outside.mkdir()
+    (outside / "fact").write_text("bound")
+    broker.put({".git/config": "", "hooks/run": "", "cache/kept": "", "deep/er/locked": ""})
+    broker.config_path = broker.workspace / "deep/config.json5"
+    broker.env["SANDBOX_CONFIG"] = str(broker.config_path)
+    binds = [f"{outside}:/data:ro", f"{broker.workspace}/cache:/cache"]
+    broker.configure(
+        docker={"binds": binds, "dangerouslyAllowExternalBindSources": True},
+        sync={"protect": ["hooks", "deep/er/locked"]},
+    )
+    api = broker.api()
+    assert broker.run("read", "/data/fact").out == broker.sh("cat /data/fact") == "bound"
+    broker.run("write", "/cache/new", input="new")
+    assert broker.sh("cat /cache/new cache/new") == "newnew"
+    for path in ("/data/fact", ".git/config", "hooks/run", "deep/er/locked"):
+        assert api.error("write", path=path, content="x").kind == "denied"
+        assert "Read-only" in broker.run("exec", "-c", f"echo x >{path}", status=1).err
+    assert broker.sh("cat deep/config.json5") == ""
+    assert api.error("read", path="deep/config.json5").kind == "denied"
+    broker.sh("mv deep moved", status=1)
+
+    broker.configure(git={"writable": True})
+    broker.sh("echo x >.git/config")
+
+
+def test_a_repository_made_later_is_guarded(broker):
+    sleeper = Sleeper()
+    broker.run("exec", "--background", "--", *sleeper.argv)
+    sleeper.wait_started()
+    broker.put({".git/config": ""})
+    assert "until `sandbox stop`" in broker.run("exec", "--", "true").err
+    assert sleeper.pids()
+    broker.run("stop")
+    broker.sh("echo x >.git/config", status=1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"binds": ["/etc:/mnt"], "dangerouslyAllowExternalBindSources": True}, "blocked path"),
+        ({"binds": ["{state}:/mnt"], "dangerouslyAllowExternalBindSources": True}, "blocked path"),
+        ({"binds": ["{home}/x:/mnt"]}, "dangerouslyAllowExternalBindSources"),
+        ({"binds": ["{workspace}/link:/mnt"]}, "outside the workspace"),
+        ({"binds": ["{workspace}:/workspace/in"]}, "reserved path"),
+        ({"binds": ["{workspace}:/.sandbox/bin"]}, "reserved path"),
+        ({"binds": ["{workspace}:/home"]}, "would cover"),
+        ({"binds": ["{workspace}:/mnt:rshared"]}, "unknown option"),
+        ({"binds": ["{workspace}/missing:/mnt"]}, "Create it"),
+        ({"binds": ["{workspace}"]}, "no target"),
+        ({"network": "host"}, "docker.network"),
+        ({"network": "container:other"}, "dangerouslyAllowContainerNamespaceJoin"),
+        ({"network": "ns:/some/namespace"}, "docker.network"),
+        ({"containerPrefix": "--all"}, "docker.containerPrefix"),
+        ({"workdir": "/"}, "docker.workdir"),
+    ],
+)
+def test_bad_settings_never_reach_the_engine(engineless, settings, complaint):
+    broker = engineless
+    (broker.workspace / "link").symlink_to(broker.host_dir)
+    binds = [bind.format(**vars(broker)) for bind in settings.get("binds", [])]
+    broker.configure(docker={**settings, "binds": binds})
+    assert complaint in refusal(broker)
+    assert not (broker.dir / "called").exists()
+
+
+def test_a_missing_or_remote_engine_says_what_to_do(engineless):
+    broker = engineless
+    broker.env["DOCKER_HOST"] = "ssh://elsewhere.invalid"
+    assert "cannot mount" in refusal(broker)
+    assert not (broker.dir / "called").exists()
+    broker.configure(backend="podman")
+    assert "Install it" in refusal(broker)
+    assert not broker.sandboxes()
+    assert not list((broker.state / "containers").iterdir())
+
+
+@pytest.mark.parametrize("backend", ENGINES)
+def test_doctor_and_a_missing_image(make_broker, engine, backend):
+    broker = make_broker(backend)
+    checks = {check["name"]: check for check in broker.json("doctor")["checks"]}
+    assert checks["worker"]["status"] == checks["isolation"]["status"] == "ok"
+    assert not engine.containers(broker)
+
+    broker.configure(docker={"image": "localhost/absent"})
+    assert f"{backend} build -t localhost/absent" in refusal(broker)
+    assert "never pulled" in broker.run("doctor", status=1).out
+    if backend == "docker":
+        broker.env["DOCKER_HOST"] = f"unix://{broker.dir}/no-engine.sock"
+        assert "Start the engine" in refusal(broker)
+
+
+def test_a_change_replaces_the_container_and_keeps_the_files(broker, engine):
+    setup = {"setupCommand": "test -e ~/ready && echo ran >>~/log"}
+    broker.configure(workspaceAccess="none", docker=setup)
+    assert "docker.setupCommand" in refusal(broker)
+    (broker.remote_root() / "home/ready").touch()
+    broker.sh("echo kept >work")
+    sleeper = Sleeper()
+    broker.run("exec", "--background", "--", *sleeper.argv)
+    sleeper.wait_started()
+
+    broker.configure(docker={"workdir": "/app"})
+    assert broker.sandboxes()[0]["drift"] == "docker.workdir has changed"
+    assert broker.json("explain")["sandbox"]["drift"] == "docker.workdir has changed"
+    assert "`sandbox stop`" in refusal(broker)
+    assert sleeper.pids()
+    broker.run("stop")
+    assert broker.sh("pwd; cat work ~/log") == "/app\nkept\nran\nran\n"
+    assert broker.sandboxes()[0]["drift"] is None
+
+    broker.configure(docker={"capDrop": ["NO_SUCH_CAPABILITY"]})
+    assert "cannot make the container" in broker.run("ls", status=1).err
+    (removed,) = broker.json("recreate", "--all", "--force")["sandboxes"]
+    assert not engine.containers(broker)
+    broker.configure(docker={"capDrop": None, "setupCommand": None})
+    broker.run("restore", removed["checkpoint"])
+    assert broker.sh("cat work") == "kept\n"
+
+
+def test_a_rebuilt_image_holds_unless_the_root_is_writable(broker, engine):
+    image = "localhost/rebuilt"
+    engine.import_image(image, "ENV BUILD=1")
+    broker.configure(docker={"image": image})
+    assert broker.sh("echo $BUILD") == "1\n"
+    engine.import_image(image, "ENV BUILD=2")
+    assert "rebuilt" in broker.sandboxes()[0]["drift"]
+    assert broker.sh("echo $BUILD") == "2\n"
+
+    broker.configure(docker={"readOnlyRoot": False, "user": "0:0"})
+    broker.sh("touch /bin/installed")
+    broker.configure(docker={"image": IMAGE})
+    assert "`sandbox recreate`" in refusal(broker)
+    broker.configure(docker={"image": image})
+    broker.sh("test -e /bin/installed")
+
+
+def test_a_stopped_or_removed_container_comes_back(broker, engine):
+    broker.configure(workspaceAccess="none")
+    broker.sh("echo kept >work")
+    (name,) = engine.containers(broker)
+    engine.podman("stop", name)
+    assert broker.sandboxes()[0]["state"] == "stopped"
+    worker = broker.remote_root().parent / "bin/sandbox-worker"
+    worker.unlink()
+    worker.write_text("another version's")
+    assert broker.sh("cat work") == "kept\n"
+    engine.podman("rm", "--force", name)
+    assert broker.sh("cat work") == "kept\n"
+
+    engine.podman("rm", "--force", name)
+    engine.podman("create", "--name", name, IMAGE, "/bin/true")
+    try:
+        assert "labels" in broker.run("ls", status=1).err
+        broker.run("recreate", "--all", "--force", "--discard", status=1)
+    finally:
+        engine.podman("rm", name)
+
+
+def test_a_bind_that_became_a_symlink_is_not_mounted_again(broker):
+    broker.put({"data/file": ""})
+    broker.configure(workspaceAccess="none", docker={"binds": [f"{broker.workspace}/data:/data"]})
+    broker.run("ls", "/data")
+    broker.run("stop")
+    shutil.rmtree(broker.workspace / "data")
+    (broker.workspace / "data").symlink_to(broker.host_dir)
+    assert "outside the workspace" in refusal(broker)
+    assert "symlink" in broker.run("recreate", "--all", "--force", status=1).err
+    broker.run("recreate", "--all", "--force", "--discard")
+
+
+def test_another_users_files_are_saved_and_removed_where_they_were_made(make_broker, engine):
+    broker = make_broker("docker", workspaceAccess="none", docker={"user": "1234:1234"})
+    broker.put({"AGENTS.md": "first\n"})
+    assert broker.sh("mkdir -m 700 dir; id -u | tee dir/work; cat AGENTS.md") == "1234\nfirst\n"
+    root = broker.remote_root()
+    assert (root / "workspace/dir").stat().st_uid != broker.account.uid
+    broker.configure(docker={"user": "99:99"})
+    assert "`sandbox recreate`" in broker.run("ls", status=1).err
+
+    elsewhere = {"DOCKER_HOST": f"unix://{broker.dir}/no-engine.sock"}
+    (removed,) = broker.json("recreate", "--all", "--force", env=elsewhere)["sandboxes"]
+    assert not root.parent.exists()
+    assert not engine.containers(broker)
+    broker.run("restore", removed["checkpoint"])
+    assert broker.sh("cat dir/work") == "1234\n"
+
+
+@pytest.mark.parametrize("access", ["rw", "ro"])
+def test_root_is_never_the_default_user(engineless, lab, make_broker, access):
+    """A stand-in plays a rootful engine, which tests cannot start, up to `create`."""
+    broker = make_broker("local", gateway=lab.root, workspaceAccess=access)
+    (engineless.dir / "bin/docker").write_text(
+        f'#!/bin/sh\n[ "$1" != create ] || {{ echo "$@" >{broker.dir}/made; exit 1; }}\n'
+    )
+    broker.env["PATH"] = engineless.env["PATH"]
+    broker.configure(backend="docker")
+    complaint = refusal(broker)
+    if access == "rw":
+        assert "belongs to root" in complaint
+    else:
+        assert "--user=65534:65534" in (broker.dir / "made").read_text()
+
+
+def test_explain_list_remote_and_fork(broker):
+    broker.configure(scope="session", workspaceAccess="none", workspaceMode="mirror")
+    found = broker.json("explain")
+    assert found["unusedKeys"] == ["agents.defaults.sandbox.workspaceMode"]
+    assert found["sandbox"]["isolation"] == "container"
+    broker.sh("echo kept >work")
+    assert "checkpoint" in broker.run("fork", "--to", "other", status=1).err
+    assert "Leave out --remote" in broker.run("list", "--remote", status=1).err
+
+
+def test_prune_spares_a_busy_container_and_removes_an_idle_one(broker, engine):
+    broker.configure(scope="session", workspaceAccess="none")
+    sleeper = Sleeper()
+    broker.run("exec", "--session", "busy", "--background", "--", *sleeper.argv)
+    broker.sh("echo kept >work", "--session", "idle")
+    sleeper.wait_started()
+    with closing(sqlite3.connect(broker.state / "registry.db")) as registry, registry:
+        registry.execute(
+            "UPDATE sandboxes SET last_used_ms = last_used_ms - 2 * 3600000,"
+            " created_ms = created_ms - 200 * 3600000"
+        )
+    due = broker.json("prune", "--force")["sandboxes"]
+    assert due[-1]["checkpoint"]
+    (left,) = engine.containers(broker)
+    assert "busy" in left
+    assert sleeper.pids()
+
+
+def test_a_port_is_published_from_a_container_without_a_network(broker):
+    broker.put({"page": "served"})
+    api = broker.api()
+    assert api.call("exec", command="httpd -p 127.0.0.1:8080")["exitCode"] == 0
+    port = api.call("ports", action="open", port=8080, localPort=0)["localPort"]
+    with closing(HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as client:
+        client.request("GET", "/page")
+        assert client.getresponse().read() == b"served"
