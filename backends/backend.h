@@ -38,6 +38,7 @@ struct errand {
 	bool is_recorded; /* it has been made before */
 	/* For a container that is not recorded: the paths to hide and to keep read-only. */
 	const struct jail_spec *guarded;
+	const char *workspace; /* real; a shared sandbox keeps the one that it was made with */
 };
 
 enum premises_state { PREMISES_MISSING, PREMISES_STOPPED, PREMISES_RUNNING };

@@ -77,7 +77,9 @@ static struct route *route_for(struct buf *key, const char *engine, const struct
 	AUTO_FREE char *outdated = path_join(folder, FOLDER_OUTDATED);
 	plan_put_settings(&identity, &route->plan);
 	plan_put_guards(&identity, &route->plan);
-	wire_put_u8(&identity, !route->as_made && access(outdated, F_OK) == 0);
+	struct err usually_absent;
+	if (!route->as_made)
+		file_read(&identity, AT_FDCWD, outdated, KIB, &usually_absent);
 	struct digest digest = digest_of(buf_span(&identity));
 	buf_add(key, digest.bytes, DIGEST_BYTES);
 	return route;
@@ -184,7 +186,7 @@ static char *container_drift(const struct errand *errand)
 	/* A call on an open link asks the engine nothing, so it has to be told. */
 	AUTO_FD int fd = open(made.folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (change)
-		file_replace(fd, FOLDER_OUTDATED, span_of(""), 0600, &why);
+		file_replace(fd, FOLDER_OUTDATED, span_of(image_id), 0600, &why);
 	return change;
 }
 

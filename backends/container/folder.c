@@ -10,6 +10,7 @@
 #include "base/path.h"
 #include "base/spawn.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -53,6 +54,11 @@ int folder_furnish(int folder_fd, const struct plan *plan, struct err *err)
 		AUTO_FREE char *name = path_join(FOLDER_ROOT, names[i]);
 		if (make_folder(folder_fd, name, *plan->stranger ? 0777 : 0700, err) < 0)
 			return -1;
+		/* git distrusts a folder of another user's. */
+		if (geteuid() == 0 && isdigit((unsigned char)*plan->stranger) &&
+		    fchownat(folder_fd, name, (uid_t)strtoul(plan->stranger, NULL, 10), (gid_t)-1,
+			     AT_SYMLINK_NOFOLLOW) < 0)
+			return err_sys(err, "cannot give %s to the container's user", name);
 	}
 	return 0;
 }

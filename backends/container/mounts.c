@@ -132,7 +132,9 @@ static int check_bind(struct bind *bind, const char *text, const struct mounts *
 	char *reserved[] = { CONTAINER_OWN, "/proc", "/dev", (char *)mounts->workdir,
 			     VISIBLE_AGENT };
 	size_t reserved_count = ARRAY_LEN(reserved) - (docker->allows_reserved_targets ? 2 : 0);
-	char *inside[] = { errand->settings->workspace, errand->settings->workspace_real };
+	char *inside[] = { (char *)errand->workspace, errand->settings->workspace };
+	size_t inside_count =
+		text_equal(errand->workspace, errand->settings->workspace_real) ? 2 : 1;
 	struct bind_policy policy = {
 		.config_key = BINDS_KEY,
 		.home = home,
@@ -150,7 +152,7 @@ static int check_bind(struct bind *bind, const char *text, const struct mounts *
 	if (docker->allows_external_sources)
 		return 0;
 	bind_clear(bind);
-	policy.allowed_roots = &(struct strv){ inside, ARRAY_LEN(inside) };
+	policy.allowed_roots = &(struct strv){ inside, inside_count };
 	if (bind_check(bind, text, &policy, err) == 0)
 		return 0;
 	err_set(err, ERR_DENIED, "cannot bind %.800s: its source lies outside the workspace", text);

@@ -76,8 +76,7 @@ int plan_draw(struct plan *plan, const char *engine_name, const struct errand *e
 		.image = xstrdup(docker->image),
 		.user = xstrdup(docker->user ?: ""),
 		.settings = stored_from_settings(settings, docker_keys),
-		.workspace =
-			xstrdup(settings->access == ACCESS_NONE ? "" : settings->workspace_real),
+		.workspace = xstrdup(settings->access == ACCESS_NONE ? "" : errand->workspace),
 		.writes_workspace = settings->access == ACCESS_RW,
 		.has_writable_root = !docker->read_only_root,
 	};

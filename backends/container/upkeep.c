@@ -87,8 +87,6 @@ char *upkeep_change(const struct plan *made, const struct plan *wanted, const ch
 	json_object_foreach(is, key, value)
 		if (!json_equal(value, json_object_get(was, key)))
 			return xasprintf("docker.%s has changed", key);
-	if (!text_equal(made->workspace, wanted->workspace))
-		return xstrdup("the workspace has changed");
 	if (differ(plan_put_settings, made, wanted))
 		return xstrdup("a mounted folder has moved");
 	if (image_id && !text_equal(image_id, made->image_id))

@@ -3,7 +3,7 @@
 
 #include "backends/container/plan.h"
 
-/* A file in the folder: the image was seen to have been rebuilt, so no open link will do. */
+/* A file in the folder: the id of a rebuilt image, for which no open link will do. */
 #define FOLDER_OUTDATED "outdated"
 
 /* An enum premises_state of the container alone, or -1. */

@@ -72,6 +72,11 @@ static enum admission admit(struct gate **gate, struct passage *passage, struct 
 	free(call->sandbox);
 	call->sandbox = xstrdup(wanted.name);
 	const struct backend *backend = scope_backend(settings, err);
+	/* A shared sandbox stays in the folder that it was made for. */
+	if (known && backend->in_place) {
+		free(wanted.workspace);
+		wanted.workspace = xstrdup(record->workspace);
+	}
 	bool has_choice = scope_host_count(settings) > 1, is_stranded = false;
 	if (known && has_choice)
 		scope_aim(&wanted, settings, record->host);

@@ -82,9 +82,9 @@ void link_pool_close_own(struct link_pool *pool, const char *sandbox)
 struct errand link_pool_errand(const struct call *call, const struct settings *settings,
 			       const struct record *record)
 {
-	return (struct errand){ settings,     call->caller,  call->broker->state_dir,
-				record->name, record->owner, record->created_ms != 0,
-				NULL };
+	return (struct errand){ settings,     call->caller,	call->broker->state_dir,
+				record->name, record->owner,	record->created_ms != 0,
+				NULL,	      record->workspace };
 }
 
 /* Takes the route. Leaves *link NULL if there is none and none may be started. */

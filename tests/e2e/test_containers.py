@@ -224,6 +224,9 @@ def test_a_rebuilt_image_holds_unless_the_root_is_writable(broker, engine):
     engine.import_image(image, "ENV BUILD=2")
     assert "rebuilt" in broker.sandboxes()[0]["drift"]
     assert broker.sh("echo $BUILD") == "2\n"
+    engine.import_image(image, "ENV BUILD=3")
+    assert "rebuilt" in broker.json("explain")["sandbox"]["drift"]
+    assert broker.sh("echo $BUILD") == "3\n"
 
     broker.configure(docker={"readOnlyRoot": False, "user": "0:0"})
     broker.sh("touch /bin/installed")
@@ -289,7 +292,9 @@ def test_root_is_never_the_default_user(engineless, lab, make_broker, access):
     """A stand-in plays a rootful engine, which tests cannot start, up to `create`."""
     broker = make_broker("local", gateway=lab.root, workspaceAccess=access)
     (engineless.dir / "bin/docker").write_text(
-        f'#!/bin/sh\n[ "$1" != create ] || {{ echo "$@" >{broker.dir}/made; exit 1; }}\n'
+        '#!/bin/sh\n[ "$1" = create ] || exit 0\n'
+        f'/usr/bin/stat -c "owner=%u $*" {broker.state}/containers/*/root/home >{broker.dir}/made\n'
+        "exit 1\n"
     )
     broker.env["PATH"] = engineless.env["PATH"]
     broker.configure(backend="docker")
@@ -297,7 +302,9 @@ def test_root_is_never_the_default_user(engineless, lab, make_broker, access):
     if access == "rw":
         assert "belongs to root" in complaint
     else:
-        assert "--user=65534:65534" in (broker.dir / "made").read_text()
+        assert {"owner=65534", "--user=65534:65534"} <= set(
+            (broker.dir / "made").read_text().split()
+        )
 
 
 def test_explain_list_remote_and_fork(broker):
@@ -336,3 +343,15 @@ def test_a_port_is_published_from_a_container_without_a_network(broker):
     with closing(HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as client:
         client.request("GET", "/page")
         assert client.getresponse().read() == b"served"
+
+
+def test_a_shared_container_keeps_its_first_workspace(broker):
+    broker.configure(scope="shared")
+    broker.put({"first": ""})
+    other = broker.dir / "other"
+    other.mkdir()
+    broker.config["agents"]["list"] = [{"id": "main"}, {"id": "b", "workspace": str(other)}]
+    broker.config["agents"]["list"][0]["default"] = True
+    broker.save_config()
+    broker.sh("touch /tmp/same")
+    assert broker.sh("ls . /tmp/same", "--agent", "b").split() == ["/tmp/same", ".:", "first"]
