@@ -355,3 +355,25 @@ def test_a_shared_container_keeps_its_first_workspace(broker):
     broker.save_config()
     broker.sh("touch /tmp/same")
     assert broker.sh("ls . /tmp/same", "--agent", "b").split() == ["/tmp/same", ".:", "first"]
+
+
+def test_podman_through_its_socket_with_the_overrides(make_broker, engine):
+    host = make_broker("docker")
+    host.put({"page": "served"})
+    host.sh("httpd -p 127.0.0.1:8080")
+    (name,) = engine.containers(host)
+    broker = make_broker("podman")
+    broker.env["CONTAINER_HOST"] = broker.env["DOCKER_HOST"]
+    broker.put({"data/fact": "bound "})
+    broker.configure(
+        docker={
+            "network": f"container:{name}",
+            "user": "0:0",
+            "dangerouslyAllowContainerNamespaceJoin": True,
+            "binds": [f"{broker.workspace}/data:/workspace/view:ro,z"],
+            "dangerouslyAllowReservedContainerTargets": True,
+        }
+    )
+    assert broker.sh("cat view/fact; wget -qO- 127.0.0.1:8080/page") == "bound served"
+    assert broker.run("read", "view/fact").out == "bound "
+    assert "docker.binds" in broker.run("write", "view/fact", input="x", status=1).err
