@@ -382,7 +382,7 @@ const struct key sandbox_keys[] = {
 	ROW("mode", KEY_ENUM, SETTING(mode), .choices = modes, .fallback = "'off'",
 	    .help = "Which sessions are sandboxed. Left unset, tool calls fail"),
 	ROW("backend", KEY_STRING, SETTING(backend), .fallback = "'docker'",
-	    .help = "`docker`, `podman`, `ssh` or `local`"),
+	    .help = "`docker`, `podman`, `openshell`, `ssh` or `local`"),
 	ROW("scope", KEY_ENUM, SETTING(scope), .choices = scopes, .fallback = "'agent'",
 	    .help = "What gets a sandbox of its own"),
 	ROW("workspaceAccess", KEY_ENUM, SETTING(access), .choices = accesses, .fallback = "'none'",
