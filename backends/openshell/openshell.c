@@ -15,10 +15,10 @@
 
 #include <signal.h>
 
-/* Outside both workspace folders, in the one other place that OpenShell's default policy opens. */
-#define OWN_DIR "/tmp/sandbox-broker"
-/* The worker is cached below HOME, which in many images is the workspace. */
-#define LOGIN_COMMAND "export HOME=" OWN_DIR " " KEEP_ENV_VARIABLE "=1; " BOOTSTRAP_COMMAND
+/* The worker is cached below HOME, and the account's own is the workspace in many images. */
+#define LOGIN_COMMAND \
+	"export HOME=/tmp/sandbox-broker TMPDIR=\"${TMPDIR:-/tmp}\" " KEEP_ENV_VARIABLE \
+	"=1; " BOOTSTRAP_COMMAND
 #define ENDPOINT_VARIABLE "SANDBOX_OPENSHELL_ENDPOINT"
 
 /* What this backend's routes are. */
@@ -40,10 +40,12 @@ static char *openshell_host(const struct settings *settings, struct err *err)
 	return xstrdup("");
 }
 
+/* In /sandbox or /agent, whichever has the workspace, so that a restart keeps both or neither. */
 static char *openshell_roots_dir(const struct settings *settings, const char *state_dir)
 {
-	(void)settings, (void)state_dir;
-	return xstrdup(OWN_DIR "/roots");
+	(void)state_dir;
+	const char *workspace = settings->openshell.workspace_dir;
+	return xasprintf("%.*s/" NESTED_ROOTS, 1 + (int)strcspn(workspace + 1, "/"), workspace);
 }
 
 static void openshell_folders(char **workspace, char **agent, const struct settings *settings)

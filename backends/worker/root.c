@@ -3,6 +3,7 @@
 #include "backends/protocol.h"
 #include "backends/worker/container.h"
 #include "backends/worker/safe_dir.h"
+#include "backends/worker/self.h"
 #include "base/confine.h"
 #include "base/fd.h"
 #include "base/file.h"
@@ -64,8 +65,8 @@ int root_check_mark(int root_fd, const char *path, const char *owner, struct err
 
 static int check_private(const struct stat *status, const char *path, struct err *err)
 {
-	/* There the engine makes the folder, and no other account runs. */
-	if (container_token())
+	/* There the engine makes the folder or sets its mode, and no other account runs. */
+	if (container_token() || self_owns_place())
 		return 0;
 	if (status->st_uid != geteuid() || !S_ISDIR(status->st_mode)) {
 		err_set(err, ERR_UNSAFE, "%s is not a folder that this account made", path);

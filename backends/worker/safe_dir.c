@@ -1,5 +1,6 @@
 #include "backends/worker/safe_dir.h"
 
+#include "backends/worker/self.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
@@ -77,6 +78,9 @@ static int enter(struct descent *descent, int *fd, const char *path, const struc
 	descent->dir->fd = fd_take(fd);
 	free(descent->dir->path);
 	descent->dir->path = path_normalize(path);
+	/* Its volumes are often open to a group or to all, but nobody else is there. */
+	if (self_owns_place())
+		return 0;
 	if (check_owner(descent, path, status->st_uid, err) < 0)
 		return -1;
 	descent->shared = others_may_write(path, status);

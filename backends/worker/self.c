@@ -24,9 +24,14 @@ static bool is_of_login(const char *assignment)
 	return false;
 }
 
+bool self_owns_place(void)
+{
+	return getenv(KEEP_ENV_VARIABLE) != NULL;
+}
+
 void self_add_place_env(struct strv *env)
 {
-	if (!getenv(KEEP_ENV_VARIABLE))
+	if (!self_owns_place())
 		return;
 	for (char **entry = environ; *entry; entry++)
 		if (strchr(*entry, '=') && !is_of_login(*entry))

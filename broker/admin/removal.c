@@ -89,8 +89,7 @@ static int check_readable(const struct difference *unreadable, struct err *err)
 /* A workspace that was seeded outside the root outlives it, but can no longer be read by us. */
 static int check_gone_with_root(struct call *call, const struct record *record, struct err *err)
 {
-	if (!*record->workspace_dir ||
-	    !text_equal(record->workspace_mode, workspace_mode_name(WORKSPACE_REMOTE)))
+	if (!*record->workspace_dir)
 		return 0;
 	int state = premises_inspect(call, record, err);
 	if (state < 0 || state == PREMISES_MISSING)

@@ -137,6 +137,23 @@ int steward_forget(struct call *call, const struct record *record, struct err *e
 	return mirror_forget(call->broker, record->name, err);
 }
 
+/* A workspace outside the root outlives it and may hold work, so its place stays. */
+static int erase_root_alone(struct call *call, const struct record *record, struct err *err)
+{
+	int state = *record->workspace_dir ? premises_inspect(call, record, err) : PREMISES_MISSING;
+	if (state == PREMISES_MISSING)
+		return steward_erase(call, record, err);
+	if (state < 0 || end_cell(call, OP_DESTROY, record, err) < 0)
+		return -1;
+	link_pool_close_own(call->broker->links, record->name);
+	call_notice(call,
+		    "whatever is left in %s stays there, out of syncs and checkpoints, and as "
+		    "NAME.from-image where the new seed has that name; copy what you need to "
+		    "another name",
+		    record->workspace_dir);
+	return 0;
+}
+
 int steward_destroy(struct call *call, const struct record *record, struct err *err)
 {
 	AUTO_RECORD struct record current = { 0 };
@@ -144,6 +161,7 @@ int steward_destroy(struct call *call, const struct record *record, struct err *
 	int found = gate ? registry_find(&current, call->broker->registry, record->name, err) : -1;
 	if (found <= 0 || current.created_ms != record->created_ms)
 		return found < 0 ? -1 : 0;
-	return steward_erase(call, record, err) < 0 || steward_forget(call, record, err) < 0 ? -1 :
-											       1;
+	if (erase_root_alone(call, record, err) < 0)
+		return -1;
+	return steward_forget(call, record, err) < 0 ? -1 : 1;
 }

@@ -16,8 +16,8 @@ struct stream *steward_ask(struct link *link, enum message_type op, const struct
  */
 int steward_stop(struct call *call, const struct record *record, struct err *err);
 /*
- * Ends its processes, deletes its root and then its record. Returns 1, or 0 if that sandbox has
- * been removed already.
+ * Ends its processes, deletes its root and then its record. A workspace outside the root stays.
+ * Returns 1, or 0 if that sandbox has been removed already.
  */
 int steward_destroy(struct call *call, const struct record *record, struct err *err);
 

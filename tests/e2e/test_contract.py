@@ -46,7 +46,7 @@ def patch(*lines):
 def without_the_image(broker, paths):
     """An OpenShell workspace is the image's home folder, so it has that one's files too."""
     own = {path.split("/")[0] for path in broker.openshell.image_files} if broker.openshell else ()
-    return [path for path in paths if path.split("/")[0] not in own]
+    return [path for path in paths if path.split("/")[0] not in {*own, ".sandbox-tmp-broker"}]
 
 
 def names_in_workspace(broker):

@@ -1,6 +1,7 @@
 """What is specific to the openshell backend, against the stand-in in harness.openshell."""
 
 import os
+import shutil
 import subprocess
 import threading
 
@@ -8,7 +9,7 @@ import pytest
 
 from harness import Sleeper
 from harness.mirror import kill, tree
-from harness.openshell import VARIABLES
+from harness.openshell import OWN_FOLDER, VARIABLES
 
 KEY = "plugins.entries.openshell.config"
 
@@ -28,7 +29,7 @@ def test_it_mirrors_at_sandbox_and_leaves_the_image_out(broker):
     broker.put({"a.txt": "one"})
     assert broker.sh("pwd; cat a.txt; echo two >b.txt; echo more >>.bashrc") == "/sandbox\none"
     assert sorted(os.listdir(broker.workspace)) == ["a.txt", "b.txt"]
-    inside = [".bashrc", ".profile", ".venv", "a.txt", "b.txt"]
+    inside = [".bashrc", ".profile", OWN_FOLDER, ".venv", "a.txt", "b.txt"]
     assert sorted(os.listdir(broker.remote_workspace())) == inside
     broker.put({"a.txt": "three"})
     assert broker.run("read", "/sandbox/a.txt").out == "three"
@@ -149,7 +150,7 @@ def test_half_a_seed_is_taken_back(broker):
     left = ["old", ".sandbox-tmp-seed/moved/old", ".sandbox-tmp-seed/tree/unmoved"]
     broker.openshell.image_files.update(dict.fromkeys(left, ""))
     broker.put({"new": ""})
-    assert broker.sh("ls -A").split() == [".bashrc", ".profile", ".venv", "new"]
+    assert broker.sh("ls -A").split() == [".bashrc", ".profile", OWN_FOLDER, ".venv", "new"]
 
 
 def test_a_seed_that_fails_leaves_nothing(broker):
@@ -162,7 +163,12 @@ def test_a_seed_that_fails_leaves_nothing(broker):
 
     broker.openshell.answers["ssh-config"] = lock_agent_folder
     assert "remoteAgentWorkspaceDir" in broker.run("exec", "true", status=125).err
-    assert sorted(os.listdir(broker.remote_workspace())) == [".bashrc", ".profile", ".venv"]
+    assert sorted(os.listdir(broker.remote_workspace())) == [
+        ".bashrc",
+        ".profile",
+        OWN_FOLDER,
+        ".venv",
+    ]
     broker.openshell.path("/agent").chmod(0o755)
     assert broker.sh("cat AGENTS.md /agent/project/AGENTS.md") == "rulesrules"
     assert broker.openshell.count("create") == 1
@@ -293,10 +299,60 @@ def test_a_mirror_that_has_gone_is_seeded_again(broker):
     result = broker.run("read", "work")
     assert (result.out, "seeded again" in result.err) == ("kept\n", True)
     assert broker.openshell.count("create") == 2
+
+
+def test_a_restart_that_empties_tmp_loses_nothing(either):
+    either.put({".gitignore": "ignored\n"})
+    git(either, "init", "-q")
+    git(either, "add", ".")
+    git(either, "commit", "-qm", "First")
+    commit = "git -c user.name=a -c user.email=a@example.invalid commit --allow-empty -qm Second"
+    either.sh(f"echo 1 >ignored; echo 2 >~/own; {commit}")
+    either.run("shutdown")
+    either.openshell.restart(keep_tmp=False)
+    (either.remote_workspace() / "unsynced").write_text("3\n")
+    # As Kubernetes does to a volume at each start.
+    subprocess.check_call(["chmod", "-R", "go+w", either.remote_workspace()])
+    assert either.sh("cat ignored ~/own unsynced") == "1\n2\n3\n"
+    either.run("fetch")
+    assert "Second" in git(either, "log", "--all", "--format=%s")
+    either.run("recreate", "--all", "--force")
+    either.run("restore")
+    assert (either.sh("cat unsynced"), either.openshell.count("create")) == ("3\n", 2)
+
+
+def test_the_root_is_beyond_file_tools_and_git(either):
+    either.sh("echo kept >~/own; ln -s ~ home; touch a")
+    api = either.api()
+    for path in (f"{OWN_FOLDER}/x", f"/sandbox/{OWN_FOLDER}/.git/HEAD", "home/own"):
+        assert api.error("read", path=path).kind == "denied"
+        assert api.error("write", path=path, content="").kind == "denied"
+    assert OWN_FOLDER not in either.run("ls").out + either.run("diff", status=None).out.replace(
+        f"+/sandbox/{OWN_FOLDER}", ""
+    )
+    added = either.sh("git init -q 2>&1 && git add -A && git clean -fdxq && git ls-files")
+    assert OWN_FOLDER not in added
+    assert either.sh("cat ~/own; echo $TMPDIR") == "kept\n/tmp\n"
+
+
+def test_a_mirror_that_loses_its_root_keeps_its_files(broker):
+    broker.sh("echo synced >work")
     broker.run("shutdown")
-    broker.openshell.restart(keep_tmp=False)
-    assert broker.sh("echo more >>work; ls") == "work\n"
-    assert tree(broker.workspace) == {"work": ("file", b"kept\nmore\n")}
+    broker.openshell.restart()
+    shutil.rmtree(broker.remote_workspace() / OWN_FOLDER)
+    (broker.remote_workspace() / "work").write_text("unsynced\n")
+    assert "--discard" in broker.run("recreate", "--all", "--force", status=1).err
+    result = broker.run("exec", "cat", "work", "work.from-image")
+    assert (result.out, "NAME.from-image" in result.err) == ("synced\nunsynced\n", True)
+    assert tree(broker.workspace) == {"work": ("file", b"synced\n")}
+
+
+def test_a_mirror_that_loses_its_folder_deletes_nothing_here(broker):
+    broker.configure_openshell(remoteWorkspaceDir="/sandbox/project")
+    broker.sh("echo kept >work; touch /sandbox/beside")
+    shutil.rmtree(broker.openshell.path("/sandbox/project"))
+    assert broker.sh("cat work /sandbox/beside") == "kept\n"
+    assert tree(broker.workspace) == {"work": ("file", b"kept\n")}
 
 
 def test_a_call_that_loses_its_sandbox_is_not_run_again(broker):
@@ -336,7 +392,8 @@ def test_work_that_outlives_the_root_is_not_deleted(broker):
     broker.configure_openshell(mode="remote")
     broker.sh("echo kept >work")
     broker.run("shutdown")
-    broker.openshell.restart(keep_tmp=False)
+    broker.openshell.restart()
+    shutil.rmtree(broker.remote_workspace() / OWN_FOLDER)
     assert broker.api().error("exec", command="true").kind == "vanished"
     result = broker.run("recreate", "--all", "--force", status=None)
     assert "openshell sandbox download" in result.out + result.err

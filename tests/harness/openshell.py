@@ -28,6 +28,7 @@ IMAGE_FILES = {
     ".bashrc": "# from the image\n",
     ".venv/bin/image-tool": "#!/bin/sh\necho from the image\n",
 }
+OWN_FOLDER = ".sandbox-tmp-broker"
 VARIABLES = {
     "OPENSHELL_SANDBOX": "1",
     "HTTPS_PROXY": "http://proxy.invalid:3128",

@@ -59,6 +59,10 @@ static char *mount_folder(struct place *place, const char *visible, const char *
 static void protect_paths(struct place *place)
 {
 	const struct cell_settings *settings = place->settings;
+	if (strstr(place->folders.root, "/" NESTED_ROOTS "/")) {
+		AUTO_FREE char *own = path_join(container_workdir(), NESTED_ROOTS);
+		view_hide(place->view, own);
+	}
 	if (*settings->git_key)
 		view_protect_git(place->view, settings->git_key);
 	for (size_t i = 0; i < settings->protected_paths.count; i++) {

@@ -4,6 +4,7 @@
 #include "backends/worker/container.h"
 #include "backends/worker/root.h"
 #include "backends/worker/safe_dir.h"
+#include "backends/worker/self.h"
 #include "backends/worker/steward/furnish.h"
 #include "backends/worker/steward/halt.h"
 #include "backends/worker/steward/stage.h"
@@ -80,6 +81,9 @@ int create_open_base(struct safe_dir *base, struct stream *stream, const char *c
 				"a home.");
 	}
 	int result = safe_dir_open(base, path, true, err);
+	if (result < 0 && self_owns_place())
+		return err_hint(
+			err, "Let the sandbox's account write there, in the image and the policy.");
 	/* A folder that the system offers to all, such as /tmp, is nobody's in particular. */
 	if (base->foreign && (result < 0 || access(base->path, W_OK | X_OK) < 0))
 		return open_own_base(base, stream, path, err);
@@ -207,6 +211,9 @@ static int build(struct creation *creation, int stage_fd, struct err *err)
 		if (fd < 0)
 			return -1;
 	}
+	if (text_equal(path_leaf(creation->base.path), NESTED_ROOTS) &&
+	    furnish_shield_roots(creation->base.fd, root_fd, err) < 0)
+		return -1;
 	if (root_mark(state_fd, creation->owner, err) < 0 ||
 	    furnish_begin(&creation->workspace, err) < 0 ||
 	    furnish_begin(&creation->agent, err) < 0)

@@ -1,5 +1,6 @@
 #include "backends/worker/steward/furnish.h"
 
+#include "backends/protocol.h"
 #include "backends/worker/fixtures.h"
 #include "base/confine.h"
 #include "base/dir.h"
@@ -166,6 +167,22 @@ int furnish_move_in(struct furnishing *furnishing, int state_fd, const char *fol
 			return cannot(furnishing, "move the seed into", err);
 	}
 	return file_sync_dir(furnishing->fd) < 0 ? cannot(furnishing, "flush", err) : 0;
+}
+
+int furnish_shield_roots(int base_fd, int root_fd, struct err *err)
+{
+	/* `git clean -fdx` spares another repository, and this is the least that counts as one. */
+	AUTO_FD int git_fd = confine_make_dirs(base_fd, ".git", 0700);
+	AUTO_FD int objects_fd = git_fd < 0 ? -1 : confine_make_dirs(git_fd, "objects", 0700);
+	AUTO_FD int refs_fd = objects_fd < 0 ? -1 : confine_make_dirs(git_fd, "refs", 0700);
+	/* The account's rules count in a repository that a command makes, too. */
+	AUTO_FD int config_fd =
+		refs_fd < 0 ? -1 : confine_make_dirs(root_fd, ROOT_HOME "/.config/git", 0700);
+	if (config_fd < 0)
+		return err_sys(err, "cannot hide " NESTED_ROOTS " from git");
+	if (file_replace(git_fd, "HEAD", span_of("ref: refs/heads/none\n"), 0600, err) < 0)
+		return -1;
+	return file_replace(config_fd, "ignore", span_of("/" NESTED_ROOTS "\n"), 0600, err);
 }
 
 void furnish_close(struct furnishing *furnishing, bool has_root)

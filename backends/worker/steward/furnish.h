@@ -24,5 +24,7 @@ int furnish_begin(struct furnishing *furnishing, struct err *err);
 /* Moves the seed in, and lists what else is there as the fixtures of the root's `folder`. */
 int furnish_move_in(struct furnishing *furnishing, int state_fd, const char *folder,
 		    struct err *err);
+/* Keeps git in the workspace from adding or cleaning away a folder of roots that lies in it. */
+int furnish_shield_roots(int base_fd, int root_fd, struct err *err);
 /* With `has_root` the seed stays; otherwise it is taken back. */
 void furnish_close(struct furnishing *furnishing, bool has_root);
