@@ -173,8 +173,7 @@ static bool await_link(struct candidate *candidate, const struct survey *survey,
 	return up == 0;
 }
 
-/* In rounds, so that each failure is seen when it happens, and a quick one is not taken for slow.
- */
+/* In rounds, so that a quick failure is seen at once, and is not taken for a slow one. */
 static void await_links(const struct survey *survey, bool waits_for_silent, int64_t began_ms)
 {
 	for (bool again = true; again;) {
@@ -261,7 +260,7 @@ static int abandon_other_roots(const struct survey *survey, const struct candida
 			return -1;
 		call_notice(survey->call,
 			    "%s has an older root of this sandbox, which is kept but not used; "
-			    "`sandbox list --remote` shows it",
+			    "`sandbox list --remote` prints how to copy its work",
 			    other->host);
 	}
 	return 0;

@@ -14,9 +14,11 @@ int stranded_abandon(struct call *call, const struct record *record, const char 
 	AUTO_FREE char *warning = xasprintf(
 		"this sandbox's host is down (%s), so it was seeded again on %s. Left behind in %s "
 		"on %s: %s, commits that were not fetched, ignored files, its home folder and its "
-		"processes. `sandbox list --remote` finds that root once the host is back",
+		"processes. Once the host is back, `sandbox list --remote --agent %s` prints the "
+		"commands that copy its files and fetch its commits",
 		err->msg, new_host, record->remote_root, record->host,
-		read_only ? "its private workspace" : "changes that had not been synced");
+		read_only ? "its private workspace" : "changes that had not been synced",
+		record->agent_id);
 	/* In this order, no crash lets the old root be used again or go unmentioned. */
 	if (registry_note_stray(registry, record->name, record->host, true, err) < 0 ||
 	    registry_leave_note(registry, record->name, warning, err) < 0)

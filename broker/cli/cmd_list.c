@@ -3,6 +3,40 @@
 #include "broker/cli/output.h"
 #include "broker/cli/rpc.h"
 
+#define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+
+static const char *member_of_only(const json_t *sandbox, const char *key, const char *characters)
+{
+	const char *text = json_string_value(json_object_get(sandbox, key));
+	return text && !text[strspn(text, characters)] ? text : NULL;
+}
+
+/* The host chose the path, so it goes into a command only if no shell reads anything into it. */
+static void render_recovery(struct buf *out, const json_t *sandbox)
+{
+	const char *name = member_of_only(sandbox, "name", PLAIN);
+	const char *root = member_of_only(sandbox, "remoteRoot", PLAIN "/@+");
+	const char *target = member_of_only(sandbox, "target", PLAIN "@:[]");
+	buf_add_str(out, "The abandoned root ");
+	output_add_member(out, sandbox, "remoteRoot");
+	buf_add_str(out, " on ");
+	output_add_member(out, sandbox, "target");
+	buf_add_str(out, " is never used or deleted, and may hold work.\n");
+	if (!name || !root || *root != '/' || !target) {
+		buf_add_str(out, "Copy that from its folder workspace, with ssh and git fetch.\n");
+		return;
+	}
+	buf_printf(
+		out,
+		"Copy its files to a new folder:\n"
+		"  mkdir recovered-%s && ssh 'ssh://%s' tar -C %s/workspace --exclude=.git -cf - . "
+		"| tar -C recovered-%s -xf -\n"
+		"Fetch its commits, from within the project:\n"
+		"  git fetch --no-tags 'ssh://%s%s/workspace' 'refs/heads/*:refs/recovered/%s/*' "
+		"HEAD:refs/recovered/%s/HEAD\n",
+		name, target, root, name, target, root, name, name);
+}
+
 static void render(struct buf *out, const json_t *result)
 {
 	const json_t *sandboxes = json_object_get(result, "containers");
@@ -10,12 +44,13 @@ static void render(struct buf *out, const json_t *result)
 		listing_render(out, sandboxes);
 	else
 		buf_add_str(out, "No sandboxes. The first tool call makes one.\n");
-	bool unrecorded = false, abandoned = false;
+	bool unrecorded = false;
 	for (size_t i = 0; i < json_array_size(sandboxes); i++) {
 		const json_t *sandbox = json_array_get(sandboxes, i);
 		const char *state = json_string_value(json_object_get(sandbox, "state"));
 		unrecorded = unrecorded || text_equal(state, "unrecorded");
-		abandoned = abandoned || text_equal(state, "abandoned");
+		if (text_equal(state, "abandoned"))
+			render_recovery(out, sandbox);
 		if (json_is_string(json_object_get(sandbox, "drift"))) {
 			buf_add_str(out, "Drift: ");
 			output_add_member(out, sandbox, "drift");
@@ -25,9 +60,6 @@ static void render(struct buf *out, const json_t *result)
 	if (unrecorded)
 		buf_add_str(out,
 			    "An unrecorded sandbox is adopted, files intact, at its next use.\n");
-	if (abandoned)
-		buf_add_str(out, "An abandoned root is never used or deleted, and may hold work; "
-				 "--json gives its path.\n");
 }
 
 static int run(const struct invocation *invocation, struct err *err)

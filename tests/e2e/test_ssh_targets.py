@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import socket
+import subprocess
 import threading
 from collections import Counter
 from contextlib import suppress
@@ -217,6 +218,41 @@ def test_a_mirror_moves_and_its_old_root_is_kept_but_never_used(make_fleet, tran
     fleet.broker.run("recreate", "--all", "--force")
     assert (aside / "workspace/unsynced").read_text() == "work"
     assert [path.name for path in fleet.broker.workspace.iterdir()] == ["b.txt"]
+
+
+def test_the_printed_commands_recover_an_abandoned_root(make_fleet):
+    fleet = make_fleet(workspaceMode="mirror")
+    broker = fleet.broker
+    ssh = broker.settings["ssh"]
+    options = f"ssh -F none -o BatchMode=yes -i {ssh['identityFile']}"
+    options += f" -o UserKnownHostsFile={ssh['knownHostsFile']}"
+
+    def shell(script, folder=broker.workspace):
+        broker.adopt()
+        return subprocess.check_output(
+            ["sh", "-ec", f'ssh() {{ command {options} "$@"; }}; {script}'],
+            cwd=folder,
+            env={**broker.env, "GIT_SSH_COMMAND": options},
+            text=True,
+            **broker.account.popen_args(),
+        )
+
+    commit = "git -c user.name=a -c user.email=a@example.invalid commit --allow-empty -qm"
+    shell(f"git init -q; git add .; {commit} First")
+    fleet.run("a", f"{commit} Unfetched")
+    (old,) = fleet.roots(0)
+    fleet.stop(0)
+    (old / "workspace/unsynced").write_text("work")
+    (advice,) = re.findall(r"`sandbox (list[^`]+)`", fleet.run("a").err)
+    fleet.hosts[0].start()
+    copy, fetch = re.findall(r"^  ((?:mkdir|git) .*)", broker.run(*advice.split()).out, re.M)
+    listed = shell(f"{copy}; cd recovered-*; ls -A; cat unsynced", broker.dir)
+    assert listed.split() == ["a.txt", "unsynced", "work"]
+    assert "Unfetched" in shell(f"{fetch}; git log --glob=refs/recovered --format=%s")
+
+    old.rename(old.with_name(f"{old.name}.abandoned-$(x)"))
+    listed = broker.run("list", "--remote").out
+    assert ("The abandoned root" in listed, "mkdir" in listed) == (True, False)
 
 
 def test_a_mirror_stays_if_its_login_is_refused_or_no_other_host_is_up(make_fleet):
