@@ -30,11 +30,14 @@ struct init {
 	size_t keeper_count;
 };
 
-static void restore_file_limit(void)
+static void restore_file_limit(bool in_container)
 {
-	struct rlimit limit;
-	if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur > COMMAND_OPEN_FILES) {
-		limit.rlim_cur = COMMAND_OPEN_FILES;
+	struct rlimit limit, wanted = { .rlim_cur = COMMAND_OPEN_FILES };
+	/* A container's first process has kept what docker.ulimits, or the engine, gave it. */
+	if (in_container)
+		prlimit(1, RLIMIT_NOFILE, NULL, &wanted);
+	if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur > wanted.rlim_cur) {
+		limit.rlim_cur = wanted.rlim_cur;
 		setrlimit(RLIMIT_NOFILE, &limit);
 	}
 }
@@ -59,6 +62,7 @@ static int confine(int *proxy_fd, struct span orders, struct err *err)
 	enum isolation_level level = wire_u8(&wire);
 	struct landlock_plan plan = { .network = wire_u8(&wire) };
 	pid_t cell_pid = (pid_t)wire_u32(&wire);
+	restore_file_limit(wire_u8(&wire));
 	wire_strv(&wire, &plan.read_only);
 	wire_strv(&wire, &plan.read_write);
 	wire_strv(&wire, &plan.hidden);
@@ -181,7 +185,6 @@ int init_main(char **arguments)
 	limits_bind_jail();
 	prctl(PR_SET_DUMPABLE, 0);
 	fd_close_from(INIT_SOCKET_FD + 1);
-	restore_file_limit();
 	/* Keepers inherit this, so they stay to report how their commands ended. */
 	signal(SIGTERM, SIG_IGN);
 	signal(SIGINT, SIG_IGN);

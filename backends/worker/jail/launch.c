@@ -1,6 +1,7 @@
 #include "backends/worker/jail/launch.h"
 
 #include "backends/protocol.h"
+#include "backends/worker/container.h"
 #include "backends/worker/jail/bubblewrap.h"
 #include "backends/worker/jail/descendants.h"
 #include "backends/worker/jail/init.h"
@@ -112,6 +113,7 @@ static int start(struct launched *launched, const struct bubblewrap *wrap,
 	wire_put_u8(&orders, (uint8_t)launched->level);
 	wire_put_u8(&orders, (uint8_t)spec->network);
 	wire_put_u32(&orders, (uint32_t)getpid());
+	wire_put_u8(&orders, container_token() != NULL);
 	put_landlock_paths(&orders, launched->level == LEVEL_LANDLOCK ? layout : NULL, spec, root);
 	if (orders.len > INIT_PACKET_MAX || sock_send_fds(pair[0], buf_span(&orders), NULL, 0) < 0)
 		return err_set(err, ERR_LIMIT, "the jail has too many paths");
