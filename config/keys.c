@@ -91,6 +91,9 @@ static bool starts_with_word(const struct node *value, const char *word)
 
 static const char *check_not_host(const struct node *value)
 {
+	/* Docker reads "name=host" as "host", and Podman "a,b" as two networks. */
+	if (strcspn(value->text.data, "=,") < strcspn(value->text.data, ":"))
+		return "one network's name, without '=' or ','";
 	/* Podman joins any network namespace by its path. */
 	return starts_with_word(value, "host") || starts_with_word(value, "host:") ||
 			       starts_with_word(value, "ns:") ?

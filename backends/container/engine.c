@@ -2,11 +2,15 @@
 
 #include "backends/transport.h"
 #include "base/clock.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/sock.h"
 #include "base/spawn.h"
 #include "base/text.h"
 
+#include <fcntl.h>
 #include <jansson.h>
-#include <sys/stat.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 /* Making a container may copy its whole image. */
@@ -176,6 +180,17 @@ int engine_settle(struct engine *engine, struct err *err)
 	return err_hint(err, "Use an engine on this machine, or the ssh backend for another.");
 }
 
+/* The socket's owner would not tell: people give a rootful engine's socket to their account. */
+static bool is_served_unprivileged(const char *socket_path)
+{
+	AUTO_FREE char *folder = path_parent(socket_path);
+	AUTO_FD int folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO_FD int fd = sock_connect(folder_fd, path_leaf(socket_path), SOCK_NONBLOCK);
+	struct ucred peer;
+	socklen_t len = sizeof(peer);
+	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) == 0 && peer.uid != 0;
+}
+
 int engine_is_rootless(const struct engine *engine, struct err *err)
 {
 	bool is_podman = engine_is_podman(engine);
@@ -183,8 +198,7 @@ int engine_is_rootless(const struct engine *engine, struct err *err)
 	if (is_podman && !host)
 		return geteuid() != 0;
 	/* Podman's service does not tell Docker's client that it is rootless. */
-	struct stat socket;
-	if (host && stat(host + strlen("unix://"), &socket) == 0 && socket.st_uid != 0)
+	if (host && is_served_unprivileged(host + strlen("unix://")))
 		return true;
 	AUTO_BUF struct buf answer = { 0 };
 	const char *format = is_podman ? "{{if .Host.Security.Rootless}}name=rootless{{end}}" :

@@ -91,10 +91,10 @@ static int wipe_root(const struct plan *made, struct err *err)
 			   WORDS("run", "--rm", "--pull=never", "--network=none", "--read-only",
 				 "--user=0:0", "--cap-drop=ALL", "--cap-add=DAC_OVERRIDE",
 				 "--cap-add=FOWNER", "--security-opt=no-new-privileges"),
-			   err) < 0)
+			   err) < 0 ||
+	    mounts_add(&argv, root, CONTAINER_ROOTS, "rw", err) < 0 ||
+	    mounts_add(&argv, programs, CONTAINER_PROGRAMS, "ro", err) < 0)
 		return -1;
-	mounts_add(&argv, root, CONTAINER_ROOTS, false);
-	mounts_add(&argv, programs, CONTAINER_PROGRAMS, true);
 	strv_add(&argv, "--entrypoint=" CONTAINER_WORKER);
 	strv_add(&argv, made->image_id);
 	strv_add(&argv, "wipe");

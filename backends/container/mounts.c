@@ -1,11 +1,13 @@
 #include "backends/container/mounts.h"
 
 #include "backends/binds.h"
+#include "backends/container/sources.h"
 #include "backends/container_protocol.h"
 #include "backends/protocol.h"
 #include "base/path.h"
 #include "base/text.h"
 
+#include <ctype.h>
 #include <sys/stat.h>
 
 #define BINDS_KEY "docker.binds"
@@ -21,6 +23,8 @@ struct mounts {
 	/* An engine takes no target twice. The second list has those with nothing to guard below.
 	 */
 	struct strv targets, sealed;
+	int status;
+	struct err *err;
 };
 
 static void mounts_clear(struct mounts *mounts)
@@ -31,31 +35,53 @@ static void mounts_clear(struct mounts *mounts)
 	strv_clear(&mounts->sealed);
 }
 
-/* Both engines read the argument as a line of CSV. */
-static void add_field(struct buf *line, const char *name, const char *path)
+/*
+ * Quoting cannot make --mount safe: its CSV reader drops a CR, and Podman's service parses the
+ * fields again without their quotes. --volume takes anything but a colon, yet makes a missing
+ * source.
+ */
+static bool needs_volume(const char *path)
 {
-	buf_printf(line, ",\"%s=", name);
-	for (; *path; path++) {
-		if (*path == '"')
-			buf_add_char(line, '"');
-		buf_add_char(line, *path);
-	}
-	buf_add_char(line, '"');
+	return strpbrk(path, ",\"\r\n") ||
+	       (*path && isspace((unsigned char)path[strlen(path) - 1]));
 }
 
-void mounts_add(struct strv *arguments, const char *source, const char *target, bool read_only)
+int mounts_add(struct strv *arguments, const char *source, const char *target, const char *mode,
+	       struct err *err)
 {
-	struct buf line = { 0 };
-	buf_printf(&line, "--mount=type=bind%s", read_only ? ",readonly" : "");
-	add_field(&line, "source", source);
-	add_field(&line, "target", target);
-	strv_push(arguments, buf_take(&line));
+	bool is_read_only = text_equal(mode, "ro");
+	bool as_volume = needs_volume(source) || needs_volume(target) ||
+			 !(is_read_only || text_equal(mode, "rw"));
+	/* An engine keeps paths in JSON, which would turn other bytes into another name. */
+	if (!utf8_valid(span_of(source)) || !utf8_valid(span_of(target)) ||
+	    (as_volume && (strchr(source, ':') || strchr(target, ':')))) {
+		err_set(err, ERR_UNSUPPORTED, "an engine cannot be told to mount %.400s at %.400s",
+			source, target);
+		return err_hint(err,
+				"Rename it. A path must be UTF-8, and one with a colon can have no "
+				"comma, quote, line break, final space or SELinux label.");
+	}
+	if (as_volume)
+		strv_addf(arguments, "--volume=%s:%s:%s", source, target, mode);
+	else
+		strv_addf(arguments, "--mount=type=bind,source=%s,target=%s%s", source, target,
+			  is_read_only ? ",readonly" : "");
+	return 0;
+}
+
+/* The first failure is kept for the end of mounts_plan(). */
+static void add_mount(struct mounts *mounts, struct strv *arguments, const char *source,
+		      const char *target, bool read_only)
+{
+	if (mounts->status == 0)
+		mounts->status =
+			mounts_add(arguments, source, target, read_only ? "ro" : "rw", mounts->err);
 }
 
 static void add_own(struct mounts *mounts, const char *name, const char *target, bool read_only)
 {
 	AUTO_FREE char *source = path_join(mounts->plan->folder, name);
-	mounts_add(&mounts->plan->options, source, target, read_only);
+	add_mount(mounts, &mounts->plan->options, source, target, read_only);
 }
 
 /* A mount keeps showing a file that has been replaced, so its inode is part of the plan. */
@@ -95,7 +121,8 @@ static int add_workspace(struct mounts *mounts, struct err *err)
 		return settings_blame(settings, "workspace", err);
 	}
 	mounts->project = plan->writes_workspace ? mounts->workdir : VISIBLE_AGENT;
-	mounts_add(&plan->options, plan->workspace, mounts->project, !plan->writes_workspace);
+	add_mount(mounts, &plan->options, plan->workspace, mounts->project,
+		  !plan->writes_workspace);
 	note_source(mounts, plan->workspace, mounts->project, &status);
 	return 0;
 }
@@ -173,22 +200,15 @@ static int add_bind(struct mounts *mounts, const char *configured, struct err *e
 		err_sys(err, "cannot bind %s", bind.source);
 		return err_hint(err, "Create it, or take it out of " BINDS_KEY ".");
 	}
-	if (relabel && !strchr(bind.source, ':'))
-		strv_addf(&mounts->plan->options, "--volume=%s:%s:%s,%c", bind.source, bind.target,
-			  bind.read_only ? "ro" : "rw", relabel);
-	else
-		mounts_add(&mounts->plan->options, bind.source, bind.target, bind.read_only);
+	AUTO_FREE char *mode =
+		xasprintf("%s%s%.1s", bind.read_only ? "ro" : "rw", relabel ? "," : "", &relabel);
+	if (mounts_add(&mounts->plan->options, bind.source, bind.target, mode, err) < 0)
+		return -1;
 	note_source(mounts, bind.source, bind.target, &status);
 	strv_add(&mounts->sealed, bind.target);
 	buf_printf(&mounts->bound,
 		   "%c%s:", bind.read_only ? CONTAINER_READ_ONLY : CONTAINER_WRITABLE, bind.target);
 	return 0;
-}
-
-static bool is_real(const char *path)
-{
-	AUTO_FREE char *real = realpath(path, NULL);
-	return text_equal(real, path);
 }
 
 enum guard { GUARD_PINNED, GUARD_READ_ONLY, GUARD_HIDDEN };
@@ -204,8 +224,8 @@ static void add_guard(struct mounts *mounts, const char *inner, enum guard guard
 	bool is_folder = S_ISDIR(status.st_mode);
 	AUTO_FREE char *cover =
 		path_join(plan->folder, is_folder ? FOLDER_EMPTY : FOLDER_EMPTY_FILE);
-	mounts_add(&plan->guards, guard == GUARD_HIDDEN ? cover : source, target,
-		   guard != GUARD_PINNED);
+	add_mount(mounts, &plan->guards, guard == GUARD_HIDDEN ? cover : source, target,
+		  guard != GUARD_PINNED);
 	note_source(mounts, source, target, &status);
 	if (guard == GUARD_HIDDEN)
 		strv_add(&mounts->sealed, target);
@@ -226,7 +246,7 @@ static void guard_path(struct mounts *mounts, const char *inner, enum guard guar
 {
 	AUTO_FREE char *source = path_join(mounts->plan->workspace, inner);
 	AUTO_FREE char *target = path_join(mounts->project, inner);
-	if (!is_real(source) || lies_in_any(target, &mounts->sealed))
+	if (!sources_is_real(source) || lies_in_any(target, &mounts->sealed))
 		return;
 	for (const char *slash = inner;
 	     mounts->plan->writes_workspace && (slash = strchr(slash, '/')); slash++) {
@@ -259,9 +279,9 @@ int mounts_plan(struct plan *plan, const struct errand *errand, struct err *err)
 	const struct settings *settings = errand->settings;
 	AUTO_FREE char *workdir = path_normalize(settings->docker.workdir);
 	__attribute__((cleanup(mounts_clear))) struct mounts mounts = { plan, errand, workdir,
-									.project = NULL };
+									.err = err };
 	add_root(&mounts);
-	if (add_workspace(&mounts, err) < 0)
+	if (add_workspace(&mounts, err) < 0 || mounts.status < 0)
 		return -1;
 	/* Of two binds with one target the later holds, so that an agent's replaces a global one.
 	 */
@@ -274,18 +294,5 @@ int mounts_plan(struct plan *plan, const struct errand *errand, struct err *err)
 	strv_addf(&plan->options, "--env=" CONTAINER_WORKDIR_VARIABLE "=%s", workdir);
 	strv_addf(&plan->guards, "--env=" CONTAINER_MOUNTS_VARIABLE "=%s%s", buf_str(&mounts.bound),
 		  buf_str(&mounts.hidden));
-	return 0;
-}
-
-int mounts_verify(const struct plan *plan, struct err *err)
-{
-	for (size_t i = 0; i < plan->sources.count; i++) {
-		if (is_real(plan->sources.items[i]))
-			continue;
-		err_set(err, ERR_UNSAFE,
-			"the container mounts %s, which has gone or now leads through a symlink",
-			plan->sources.items[i]);
-		return err_hint(err, "Put it back, or run `sandbox recreate`.");
-	}
-	return 0;
+	return mounts.status;
 }

@@ -31,19 +31,25 @@ static char *name_container(const struct errand *errand)
 /* Each value is joined to its option, so none can be taken for another option. */
 static void add_options(struct strv *options, const struct docker_settings *docker)
 {
+	const char *network = *docker->network ? docker->network : "none";
+	/* Podman refuses name servers without a network. */
+	const struct strv *dns = text_equal(network, "none") ? &(struct strv){ 0 } : &docker->dns;
 	const struct {
 		const char *option;
 		const struct strv *values;
 	} lists[] = {
-		{ "--tmpfs", &docker->tmpfs },	  { "--cap-drop", &docker->cap_drop },
-		{ "--dns", &docker->dns },	  { "--add-host", &docker->extra_hosts },
-		{ "--memory", &docker->memory },  { "--memory-swap", &docker->memory_swap },
+		{ "--tmpfs", &docker->tmpfs },
+		{ "--cap-drop", &docker->cap_drop },
+		{ "--dns", dns },
+		{ "--add-host", &docker->extra_hosts },
+		{ "--memory", &docker->memory },
+		{ "--memory-swap", &docker->memory_swap },
 		{ "--ulimit", &docker->ulimits },
 	};
 	const struct {
 		const char *option, *value;
 	} texts[] = {
-		{ "--network", *docker->network ? docker->network : "none" },
+		{ "--network", network },
 		{ "--gpus", docker->gpus },
 		{ "--security-opt=seccomp", docker->seccomp_profile },
 		{ "--security-opt=apparmor", docker->apparmor_profile },
@@ -57,10 +63,33 @@ static void add_options(struct strv *options, const struct docker_settings *dock
 	if (docker->pids_limit)
 		strv_addf(options, "--pids-limit=%ju", (uintmax_t)docker->pids_limit);
 	if (docker->cpus > 0)
-		strv_addf(options, "--cpus=%.3f", docker->cpus);
+		strv_addf(options, "--cpus=%.9g", docker->cpus);
 	if (docker->read_only_root)
 		strv_add(options, "--read-only");
 	strv_add(options, "--security-opt=no-new-privileges");
+}
+
+/* The engine reads the file again for each container, and a sandbox can bring about a new one. */
+static int check_seccomp_profile(const struct errand *errand, struct err *err)
+{
+	const struct settings *settings = errand->settings;
+	const char *profile = settings->docker.seccomp_profile;
+	if (!profile || !*profile || text_equal(profile, "builtin"))
+		return 0;
+	bool is_exposed = false;
+	for (AUTO_FREE char *way = path_normalize(profile); *way == '/' && way[1];
+	     *strrchr(way, '/') = '\0') {
+		AUTO_FREE char *real = realpath(way, NULL);
+		is_exposed |= settings->access == ACCESS_RW && real &&
+			      path_below(real, errand->workspace);
+	}
+	if (*profile == '/' && !is_exposed)
+		return 0;
+	err_set(err, ERR_CONFIG, "the seccomp profile %.800s %s", profile,
+		is_exposed ? "lies in the workspace, where commands could rewrite it" :
+			     "is not an absolute path");
+	err_hint(err, "Give the absolute path of a file that no sandbox can write.");
+	return settings_blame(settings, "docker.seccompProfile", err);
 }
 
 int plan_draw(struct plan *plan, const char *engine_name, const struct errand *errand,
@@ -87,7 +116,7 @@ int plan_draw(struct plan *plan, const char *engine_name, const struct errand *e
 		strv_add(&plan->options, "--read-only-tmpfs=false");
 		strv_add(&plan->options, "--http-proxy=false");
 	}
-	return mounts_plan(plan, errand, err);
+	return check_seccomp_profile(errand, err) < 0 ? -1 : mounts_plan(plan, errand, err);
 }
 
 /* The workspace's owner, whose files the sandbox is to use. Root is never chosen. */

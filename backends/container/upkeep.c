@@ -1,7 +1,7 @@
 #include "backends/container/upkeep.h"
 
 #include "backends/container/folder.h"
-#include "backends/container/mounts.h"
+#include "backends/container/sources.h"
 #include "backends/container_protocol.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -22,9 +22,16 @@ int upkeep_discard(const struct plan *plan, struct err *err)
 
 static int start(const struct plan *plan, struct err *err)
 {
-	return mounts_verify(plan, err) < 0 ?
-		       -1 :
-		       engine_ask(NULL, &plan->engine, WORDS("start", plan->container), err);
+	AUTO_SOURCE_WATCH struct source_watch watch = { .fd = -1 };
+	if (sources_watch(&watch, plan, err) < 0 ||
+	    engine_ask(NULL, &plan->engine, WORDS("start", plan->container), err) < 0)
+		return -1;
+	if (sources_check_unmoved(&watch, err) == 0)
+		return 0;
+	/* Only the worker has run in it so far. */
+	struct err second;
+	engine_ask(NULL, &plan->engine, WORDS("stop", plan->container), &second);
+	return -1;
 }
 
 static int make(struct strv *notices, const struct plan *plan, int folder_fd, struct err *err)

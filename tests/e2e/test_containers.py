@@ -1,7 +1,9 @@
 """What is particular to `docker` and `podman`. test_contract.py has what all backends share."""
 
 import json
+import os
 import shutil
+import socket
 import sqlite3
 from contextlib import closing
 from http.client import HTTPConnection
@@ -37,6 +39,23 @@ def inspect(engine, broker):
 
 def refusal(broker):
     return broker.run("ls", status=1).err
+
+
+def make_old(broker):
+    with closing(sqlite3.connect(broker.state / "registry.db")) as registry, registry:
+        registry.execute(
+            "UPDATE sandboxes SET last_used_ms = last_used_ms - 2 * 3600000,"
+            " created_ms = created_ms - 200 * 3600000"
+        )
+
+
+def arguments_of_create(engineless):
+    made = engineless.dir / "made"
+    (engineless.dir / "bin/docker").write_text(
+        f'#!/bin/sh\n[ "$1" = create ] || exit 0\nprintf "%s\\n" "$@" >{made}\nexit 1\n'
+    )
+    refusal(engineless)
+    return made.read_text().splitlines()
 
 
 @pytest.mark.parametrize("backend", ENGINES)
@@ -89,7 +108,7 @@ def test_settings_reach_the_engine(broker, engine):
     facts = inspect(engine, broker)
     assert facts["HostConfig"]["Memory"] == 256 << 20 or "podman warns" in first.err
     assert facts["Name"].startswith("mine-")
-    passed = {"--memory=256m", "--memory-swap=-1", "--pids-limit=77", "--cpus=1.500"}
+    passed = {"--memory=256m", "--memory-swap=-1", "--pids-limit=77", "--cpus=1.5"}
     assert passed <= set(facts["Config"]["CreateCommand"])
     (listed,) = broker.sandboxes()
     assert (listed["runtimeLabel"], listed["image"]) == (facts["Name"], image)
@@ -149,6 +168,9 @@ def test_a_repository_made_later_is_guarded(broker):
         ({"network": "host"}, "docker.network"),
         ({"network": "container:other"}, "dangerouslyAllowContainerNamespaceJoin"),
         ({"network": "ns:/some/namespace"}, "docker.network"),
+        ({"network": "name=host"}, "docker.network"),
+        ({"network": "bridge,host"}, "docker.network"),
+        ({"seccompProfile": "profile.json"}, "not an absolute path"),
         ({"containerPrefix": "--all"}, "docker.containerPrefix"),
         ({"workdir": "/"}, "docker.workdir"),
     ],
@@ -160,6 +182,122 @@ def test_bad_settings_never_reach_the_engine(engineless, settings, complaint):
     broker.configure(docker={**settings, "binds": binds})
     assert complaint in refusal(broker)
     assert not (broker.dir / "called").exists()
+
+
+def test_a_profile_that_commands_could_rewrite_is_refused(engineless):
+    broker = engineless
+    (broker.dir / "profile.json").touch()
+    (broker.workspace / "out").symlink_to(broker.dir)
+    for name in ("profile.json", "out/profile.json"):
+        broker.configure(docker={"seccompProfile": f"{broker.workspace}/{name}"})
+        assert "could rewrite" in refusal(broker)
+    assert not (broker.dir / "called").exists()
+
+
+@pytest.mark.parametrize("name", ["a:b,readonly=false", os.fsdecode(b"\xff")], ids=ascii)
+def test_a_path_that_an_engine_would_misread_is_refused(engineless, name):
+    broker = engineless
+    (broker.workspace / name).mkdir()
+    (broker.workspace / "link").symlink_to(name)
+    broker.configure(docker={"binds": [f"{broker.workspace}/link:/mnt"]})
+    assert "cannot be told to mount" in refusal(broker)
+    assert not (broker.dir / "called").exists()
+
+
+@pytest.mark.parametrize("backend", ENGINES)
+def test_odd_names_are_mounted_as_they_are(make_broker, backend):
+    names = ["a,readonly=false", 'b "c"=d', "e\r\nf", "-g", "h:i", "j /k"]
+    broker = make_broker(backend, sync={"protect": [*names[:2], *names[3:]]})
+    broker.put({f"{name}/file": name for name in [*names, "e\nf"]})
+    broker.configure(docker={"binds": [f"{broker.workspace}/{names[2]}:/m,n:ro"]})
+    for name in names:
+        path = "/m,n/file" if name == names[2] else f"./{name}/file"
+        result = broker.run("exec", "--", "sh", "-c", 'cat "$0"; : >"$0"', path, status=1)
+        assert (result.out, "Read-only" in result.err) == (name, True)
+
+
+def test_a_source_that_moves_while_the_engine_mounts_it_fails_the_start(broker, engine):
+    broker.put({"deep/data/file": "meant"})
+    broker.configure(docker={"binds": [f"{broker.workspace}/deep/data:/data"]})
+    (broker.dir / "other/data").mkdir(parents=True)
+    (broker.dir / "bin").mkdir()
+    podman = shutil.which("podman", path=broker.env["PATH"])
+    wrapper = broker.dir / "bin/podman"
+    wrapper.write_text(
+        f'#!/bin/sh\n[ "$1" = start ] && rm {broker.dir}/swap 2>&- || exec {podman} "$@"\n'
+        f'cd {broker.workspace}; mv deep aside; ln -s ../other deep\n{podman} "$@"\n'
+        "rm deep; mv aside deep\n"
+    )
+    wrapper.chmod(0o755)
+    broker.env["PATH"] = f"{wrapper.parent}:{broker.env['PATH']}"
+    for _ in ("new", "stopped"):
+        (broker.dir / "swap").touch()
+        assert "deep changed while" in refusal(broker)
+        assert broker.sh("cat /data/file") == "meant"
+        engine.podman("stop", *engine.containers(broker))
+        broker.run("stop")
+
+
+@pytest.mark.parametrize("backend", ENGINES)
+def test_limits_and_names_take_effect(make_broker, backend):
+    settings = {
+        "tmpfs": ["/scratch:size=1m,mode=1777"],
+        "ulimits": {"nofile": "2000:3000", "fsize": {"soft": 1 << 29, "hard": 1 << 30}},
+        "extraHosts": ["db.test:127.0.0.9"],
+        "dns": ["127.0.0.53"],
+    }
+    broker = make_broker(backend, docker=settings)
+    if backend == "podman":  # its service drops the ulimits of Docker's client
+        limits = " ".join(broker.sh("cat /proc/self/limits").split())
+        assert f"file size {1 << 29} {1 << 30}" in limits
+        assert "open files 2000 3000" in limits
+    assert "127.0.0.9\tdb.test" in broker.sh("cat /etc/hosts")
+    assert int(broker.sh("head -c 2000000 /dev/zero >/scratch/a; wc -c </scratch/a")) == 1 << 20
+
+
+def test_name_servers_reach_the_engine_with_a_network(engineless):
+    broker = engineless
+    broker.configure(docker={"network": "bridge", "dns": ["127.0.0.53"], "user": "--privileged"})
+    arguments = arguments_of_create(broker)
+    assert {"--network=bridge", "--dns=127.0.0.53", "--user=--privileged"} <= set(arguments)
+    assert "--privileged" not in arguments
+
+
+def test_a_seccomp_profile_takes_effect(broker):
+    rule = {"names": ["symlink", "symlinkat"], "action": "SCMP_ACT_ERRNO"}
+    profile = broker.dir / "a, profile.json"
+    profile.write_text(json.dumps({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]}))
+    broker.configure(docker={"seccompProfile": str(profile)})
+    assert "not permitted" in broker.run("exec", "-c", "touch a && ln -s a b", status=1).err
+    assert (broker.workspace / "a").exists()
+
+
+def test_an_ordinary_openclaw_json_works(make_broker, engine):
+    broker = make_broker("docker")
+    engine.import_image("docker.io/library/openclaw-sandbox:bookworm-slim")
+    home = broker.home / ".openclaw"
+    (home / "workspace").mkdir(parents=True)
+    (home / "workspace/AGENTS.md").write_text("rules\n")
+    broker.config_path = home / "openclaw.json"
+    broker.config = {"agents": {"defaults": {"sandbox": {"mode": "all"}}}}
+    broker.save_config()
+    broker.env["SANDBOX_CONFIG"] = str(broker.config_path)
+    assert broker.sh("pwd; cat AGENTS.md; touch new") == "/workspace\nrules\n"
+    assert not (home / "workspace/new").exists()
+    assert engine.containers(broker)
+
+
+@pytest.mark.parametrize("command", ["recreate --all", "prune"])
+def test_removal_leaves_a_mounted_workspace_alone(broker, engine, command):
+    broker.put({"data/file": "kept", ".git/config": ""})
+    broker.configure(docker={"binds": [f"{broker.workspace}/data:/home/sandbox/data"]})
+    broker.sh(f"touch made; ln -s {broker.workspace} ~/link; ln -s {broker.workspace} $TMPDIR/link")
+    before, root = sorted(broker.workspace.rglob("*")), broker.remote_root()
+    make_old(broker)
+    broker.run(*command.split(), "--force")
+    assert not root.parent.exists()
+    assert not engine.containers(broker)
+    assert sorted(broker.workspace.rglob("*")) == before
 
 
 def test_a_missing_or_remote_engine_says_what_to_do(engineless):
@@ -307,6 +445,19 @@ def test_root_is_never_the_default_user(engineless, lab, make_broker, access):
         )
 
 
+def test_a_rootful_engine_is_known_behind_a_socket_that_the_account_owns(engineless):
+    broker = engineless
+    if os.geteuid() != 0 or broker.account.uid == 0:
+        pytest.skip("needs root to listen for another account")
+    with socket.socket(socket.AF_UNIX) as listener:
+        path = broker.dir / "engine.sock"
+        listener.bind(str(path))
+        listener.listen()
+        os.chown(path, broker.account.uid, -1)
+        broker.env["DOCKER_HOST"] = f"unix://{path}"
+        assert f"--user={broker.account.uid}:{broker.account.gid}" in arguments_of_create(broker)
+
+
 def test_explain_list_remote_and_fork(broker):
     broker.configure(scope="session", workspaceAccess="none", workspaceMode="mirror")
     found = broker.json("explain")
@@ -323,11 +474,7 @@ def test_prune_spares_a_busy_container_and_removes_an_idle_one(broker, engine):
     broker.run("exec", "--session", "busy", "--background", "--", *sleeper.argv)
     broker.sh("echo kept >work", "--session", "idle")
     sleeper.wait_started()
-    with closing(sqlite3.connect(broker.state / "registry.db")) as registry, registry:
-        registry.execute(
-            "UPDATE sandboxes SET last_used_ms = last_used_ms - 2 * 3600000,"
-            " created_ms = created_ms - 200 * 3600000"
-        )
+    make_old(broker)
     due = broker.json("prune", "--force")["sandboxes"]
     assert due[-1]["checkpoint"]
     (left,) = engine.containers(broker)
