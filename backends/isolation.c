@@ -34,6 +34,7 @@ void jail_spec_put(struct buf *out, const struct jail_spec *spec)
 	wire_put_u64(out, spec->tmp_bytes);
 	wire_put_strv(out, &spec->hidden);
 	wire_put_strv(out, &spec->read_only);
+	wire_put_u8(out, spec->guards_access);
 }
 
 void jail_spec_get(struct jail_spec *spec, struct wire *wire)
@@ -49,6 +50,7 @@ void jail_spec_get(struct jail_spec *spec, struct wire *wire)
 	spec->tmp_bytes = wire_u64(wire);
 	wire_strv(wire, &spec->hidden);
 	wire_strv(wire, &spec->read_only);
+	spec->guards_access = wire_u8(wire);
 }
 
 void jail_status_put(struct buf *out, const struct jail_status *status)

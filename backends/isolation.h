@@ -32,6 +32,8 @@ struct jail_spec {
 	struct strv hidden;
 	/* Paths in a workspace used in place that commands must not change. */
 	struct strv read_only;
+	/* With no jail, Landlock is still to keep commands from writing under read-only access. */
+	bool guards_access;
 };
 
 void jail_spec_clear(struct jail_spec *spec);

@@ -114,6 +114,7 @@ int confinement_describe(struct passage *passage, const struct call *call, struc
 		if (describe_in_place(&mounted, passage, call, err) < 0)
 			return -1;
 	}
+	spec.guards_access = outer_level(&passage->record) == LEVEL_OPENSHELL;
 	jail_spec_put(&passage->jail, &spec);
 	return 0;
 }

@@ -293,7 +293,7 @@ def test_access_none_gives_a_private_workspace(broker):
     assert tree(broker.workspace) == before
 
 
-def test_access_ro_shows_the_project_and_refuses_changes(broker, request):
+def test_access_ro_shows_the_project_and_refuses_changes(broker):
     broker.configure(workspaceAccess="ro")
     before = tree(broker.workspace)
     api = broker.api()
@@ -310,11 +310,10 @@ def test_access_ro_shows_the_project_and_refuses_changes(broker, request):
         assert error.config_key.endswith("workspaceAccess")
     result = api.call("exec", command='echo x >"$SANDBOX_AGENT_WORKSPACE/README"')
     assert tree(broker.workspace) == before
-    if broker.openshell:
-        reason = "only an OpenShell policy could keep commands from changing the project's copy"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True, raises=AssertionError))
     assert result["exitCode"] != 0
     assert api.call("read", path="/agent/README")["content"] == "seeded\n"
+    assert api.call("exec", command="echo x >new")["exitCode"] != 0
+    assert broker.sh('echo x | tee "$HOME/x" "${TMPDIR:-/tmp}/x" /dev/null') == "x\n"
 
 
 def a_run_outlives_the_daemon(broker):

@@ -177,7 +177,8 @@ def test_a_seed_that_fails_leaves_nothing(broker):
 def test_under_ro_nothing_comes_back(either):
     either.configure(workspaceAccess="ro")
     either.put({"a.txt": "one"})
-    assert either.sh("pwd; ls; cat /agent/a.txt; touch /agent/new own") == "/sandbox\none"
+    either.sh("touch /agent/new own", status=1)
+    assert either.sh("pwd; ls; ls /agent; cat /agent/a.txt") == "/sandbox\na.txt\none"
     assert either.api().error("write", path="/agent/a.txt", content="x").kind == "denied"
     assert tree(either.workspace) == {"a.txt": ("file", b"one")}
 

@@ -72,6 +72,8 @@ static int confine(int *proxy_fd, struct span orders, struct err *err)
 		status = *proxy_fd = listen_for_proxy(&plan.proxy_port, err);
 	if (status >= 0 && level == LEVEL_LANDLOCK)
 		status = landlock_enter(&plan, err);
+	if (status >= 0 && level == LEVEL_NONE && plan.read_only.count > 0)
+		status = landlock_guard_paths(&plan, err);
 	/* Abstract sockets belong to the network, which is then the host's. */
 	if (status >= 0 && level == LEVEL_BUBBLEWRAP && plan.network == JAIL_NETWORK_OPEN)
 		status = landlock_scope_sockets(err);

@@ -135,13 +135,13 @@ static bool any_below(const struct strv *paths, const char *folder)
 	return false;
 }
 
-/* A grant covers all that is below it, so a hidden path is left out by granting its siblings. */
-static int grant_reading(const struct ruleset *ruleset, const char *path, const struct strv *hidden,
-			 struct err *err)
+/* A grant covers all that is below it, so a path is left out by granting its siblings. */
+static int grant_around(const struct ruleset *ruleset, const char *path, uint64_t rights,
+			const struct strv *left_out, struct err *err)
 {
-	if (!any_below(hidden, path))
-		return grant(ruleset, path, READ_ONLY, err);
-	if (strv_has(hidden, path))
+	if (!any_below(left_out, path))
+		return grant(ruleset, path, rights, err);
+	if (strv_has(left_out, path))
 		return 0;
 	AUTO_STRV struct strv names = { 0 };
 	AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -149,7 +149,7 @@ static int grant_reading(const struct ruleset *ruleset, const char *path, const 
 		return 0;
 	for (size_t i = 0; i < names.count; i++) {
 		AUTO_FREE char *child = path_join(path, names.items[i]);
-		if (grant_reading(ruleset, child, hidden, err) < 0)
+		if (grant_around(ruleset, child, rights, left_out, err) < 0)
 			return -1;
 	}
 	return grant(ruleset, path, FS_READ_DIR, err);
@@ -170,7 +170,8 @@ static int grant_files(const struct ruleset *ruleset, const struct landlock_plan
 		       struct err *err)
 {
 	for (size_t i = 0; i < plan->read_only.count; i++)
-		if (grant_reading(ruleset, plan->read_only.items[i], &plan->hidden, err) < 0)
+		if (grant_around(ruleset, plan->read_only.items[i], READ_ONLY, &plan->hidden, err) <
+		    0)
 			return -1;
 	for (size_t i = 0; i < plan->read_write.count; i++)
 		if (grant(ruleset, plan->read_write.items[i], READ_WRITE, err) < 0)
@@ -226,6 +227,24 @@ int landlock_enter(const struct landlock_plan *plan, struct err *err)
 	if (grant_files(&ruleset, plan, err) < 0 || grant_proxy(&ruleset, plan, err) < 0 ||
 	    drop_capabilities(err) < 0)
 		return -1;
+	return enforce(fd, err);
+}
+
+int landlock_guard_paths(const struct landlock_plan *plan, struct err *err)
+{
+	/* An older Landlock would forbid every move from one folder to another. */
+	if (!landlock_has(LANDLOCK_MOVING))
+		return 0;
+	struct handled handled = { 0 };
+	handle_all(&handled, &handled.files);
+	handled.files &= ~(uint64_t)(READ_ONLY | FS_IOCTL_DEV);
+	AUTO_FD int fd = create(&handled);
+	struct ruleset ruleset = { fd, handled };
+	if (fd >= 0 && grant_around(&ruleset, "/", UINT64_MAX, &plan->read_only, err) < 0)
+		return -1;
+	for (size_t i = 0; fd >= 0 && i < plan->read_write.count; i++)
+		if (grant(&ruleset, plan->read_write.items[i], UINT64_MAX, err) < 0)
+			return -1;
 	return enforce(fd, err);
 }
 

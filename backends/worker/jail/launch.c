@@ -60,6 +60,8 @@ static void put_landlock_paths(struct buf *orders, const struct layout *layout,
 	strv_addf(&read_write, "%s/" ROOT_TMP, root);
 	for (size_t i = 0; layout && i < layout->count; i++) {
 		const struct mount *mount = &layout->mounts[i];
+		if (spec->guards_access && mount->kind != MOUNT_OWN)
+			continue;
 		if (mount->kind == MOUNT_HIDDEN)
 			strv_add(&hidden, mount->source);
 		else if (mount->kind != MOUNT_LINK && mount->kind != MOUNT_GUARD)
@@ -114,7 +116,8 @@ static int start(struct launched *launched, const struct bubblewrap *wrap,
 	wire_put_u8(&orders, (uint8_t)spec->network);
 	wire_put_u32(&orders, (uint32_t)getpid());
 	wire_put_u8(&orders, container_token() != NULL);
-	put_landlock_paths(&orders, launched->level == LEVEL_LANDLOCK ? layout : NULL, spec, root);
+	bool by_landlock = launched->level == LEVEL_LANDLOCK || spec->guards_access;
+	put_landlock_paths(&orders, by_landlock ? layout : NULL, spec, root);
 	if (orders.len > INIT_PACKET_MAX || sock_send_fds(pair[0], buf_span(&orders), NULL, 0) < 0)
 		return err_set(err, ERR_LIMIT, "the jail has too many paths");
 
