@@ -50,7 +50,15 @@ def pids_rooted_at(folder: Path) -> list[int]:
     return found
 
 
+def _namespace_depth(pid: int) -> int:
+    lines = _read(pid, "status").splitlines()
+    return sum(line.count(b"\t") for line in lines if line.startswith(b"NSpid:"))
+
+
 def _uses(pid: int, prefix: str) -> bool:
+    # A cell shows its links only to root, but its arguments to all.
+    if _read(pid, "cmdline").startswith(f"sandbox-worker\0cell\0{prefix}".encode()):
+        return True
     links = ["cwd", "exe"]
     with suppress(OSError):
         links += [f"fd/{fd}" for fd in os.listdir(f"/proc/{pid}/fd")]
@@ -79,14 +87,9 @@ def end_trees(pids: list[int]) -> None:
 
 def end_users_of(folder: Path) -> None:
     """End what still runs from or in one of the lab's own folders, such as a detached cell."""
-    namespace = os.readlink("/proc/self/ns/pid")
-    found = []
-    for pid in _all_pids():
-        if pid != os.getpid() and _uses(pid, f"{folder}/"):
-            with suppress(OSError):
-                if os.readlink(f"/proc/{pid}/ns/pid") == namespace:
-                    found.append(pid)
-    end_trees(found)
+    depth = _namespace_depth(os.getpid())
+    users = [pid for pid in _all_pids() if pid != os.getpid() and _uses(pid, f"{folder}/")]
+    end_trees([pid for pid in users if _namespace_depth(pid) == depth])
 
 
 class Sleeper:
