@@ -271,7 +271,7 @@ static const struct key isolation_keys[] = {
 	    FIELD(struct settings, isolation.setup_command, KEY_VERBATIM),
 	    .help = "A script that runs once in a new sandbox"),
 	ROW("memory", KEY_SIZE, SETTING(isolation.memory_bytes),
-	    .help = "The memory [limit](limits.md), such as `512m`"),
+	    .help = "The memory [limit](resources.md), such as `512m`"),
 	ROW("pidsLimit", KEY_INTEGER, SETTING(isolation.pids_limit), .fallback = "1024",
 	    .help = "The most processes"),
 	ROW("cpus", KEY_NUMBER, SETTING(isolation.cpus), .help = "The most CPUs' worth of time"),
