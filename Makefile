@@ -54,7 +54,7 @@ CROSS_WORKER := $(if $(SANITIZE),,$(if $(CAN_CROSS),$(HELPERS)/sandbox-worker-$(
 PROGRAMS := $(BUILD)/bin/sandbox $(HELPERS)/sandbox-daemon $(HELPERS)/sandbox-ssh $(WORKER) \
 	$(CROSS_WORKER)
 
-.PHONY: all install clean
+.PHONY: all clean
 all: $(PROGRAMS) ## build everything
 
 $(BUILD)/obj/%.o: %.c
@@ -63,9 +63,10 @@ $(BUILD)/obj/%.o: %.c
 	@$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(VARIANT) -fPIE $(CPPFLAGS) $(CFLAGS) \
 		-MMD -MP -c $< -o $@
 
-# The assembler includes this script, which the compiler does not report.
+# The assembler includes these files, which the compiler does not report.
 $(BUILD)/obj/backends/bootstrap.o: backends/bootstrap.sh
 $(BUILD)/obj/broker/mcp/catalog.o: broker/mcp/tools.json
+$(BUILD)/obj/broker/cli/cmd_completion.o: $(wildcard broker/cli/shells/*)
 
 .SECONDEXPANSION:
 # A folder's time changes when a source is added to it, moved or removed.
@@ -146,14 +147,9 @@ $(filter $(BUILD)/tests/unit/backends/proxy%,$(UNIT_TESTS)): $(BUILD)/%: $(BUILD
 # Naming the objects keeps make from treating them as temporary files.
 $(call objects_of,$(foreach layer,$(LAYERS) proxy,$($(layer)_SOURCES)) $(call sources_in,tests/unit/*)):
 
-install: all ## install the programs and the OpenClaw plugin (PREFIX, DESTDIR)
-	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(filter $(BUILD)/bin/%,$(PROGRAMS))
-	install -D -t "$(DESTDIR)$(PREFIX)/libexec/sandbox-broker" $(filter $(HELPERS)/%,$(PROGRAMS))
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/sandbox-broker/openclaw-plugin" \
-		$(wildcard $(addprefix examples/openclaw-plugin/,*.js *.json))
-
 clean: ## remove what was built
 	rm -rf $(BUILD)
 
+include broker/package/package.mk
 -include tests/targets.mk
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

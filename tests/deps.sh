@@ -39,10 +39,14 @@ test  runc                 command runc
 test  uidmap               command newuidmap
 test  dropbear-bin         file    /usr/sbin/dropbear
 test  fish                 command fish
+test  zsh                  command zsh
+test  man-db               command man
+test  dpkg-dev             command dpkg-shlibdeps
 test  tcsh                 command tcsh
 test  nodejs               command node
 test  npm                  command npm
 test  git                  command git
+deb   dpkg-dev             command dpkg-shlibdeps
 bench rsync                command rsync
 lint  libcmocka-dev        library cmocka
 lint  clang-format         command clang-format
@@ -108,7 +112,7 @@ if [[ ${1:-} == --missing ]]; then
 fi
 for set in "$@"; do
 	[[ $PACKAGES == *$'\n'"$set "* ]] ||
-		fail "There is no set '$set'." "Use build, cross, sshd, test, qemu, bench, lint or openclaw."
+		fail "There is no set '$set'." "Use build, cross, deb, sshd, test, qemu, bench, lint or openclaw."
 done
 mapfile -t missing < <(missing_from "$@")
 ((${#missing[@]} == 0)) || "$action" "${missing[@]}"

@@ -100,7 +100,7 @@ check_js_types() {
 }
 
 check_shell() {
-	sources -name '*.sh' | xargs shellcheck .ci/run
+	sources -name '*.sh' -o -name '*.bash' | xargs shellcheck .ci/run
 }
 
 check() {

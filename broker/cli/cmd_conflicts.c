@@ -65,6 +65,11 @@ static int run(const struct invocation *invocation, struct err *err)
 	return rpc_run_and_print(invocation, &call, render_list, err);
 }
 
+static const char *action_name(size_t index)
+{
+	return (const char *[]){ "show", "drop", NULL }[index];
+}
+
 static const struct option_spec options[] = {
 	{ .name = "all", .help = "Drop the kept versions of every path" },
 	{ 0 },
@@ -86,5 +91,6 @@ const struct command command_conflicts = {
 	.options = options,
 	.examples = examples,
 	.max_operands = SIZE_MAX,
+	.keyword = action_name,
 	.run = run,
 };

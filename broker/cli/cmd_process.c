@@ -81,6 +81,11 @@ static const struct action {
 	{ "remove", NULL, "", NULL },
 };
 
+static const char *action_name(size_t index)
+{
+	return index < ARRAY_LEN(actions) ? actions[index].name : NULL;
+}
+
 static const struct option_spec options[] = {
 	{ .name = "timeout",
 	  .value = "SECONDS",
@@ -187,5 +192,6 @@ const struct command command_process = {
 	.options = options,
 	.examples = examples,
 	.max_operands = SIZE_MAX,
+	.keyword = action_name,
 	.run = run,
 };

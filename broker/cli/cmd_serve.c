@@ -1,8 +1,10 @@
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/spawn.h"
 #include "base/thread.h"
 #include "broker/cli/autostart.h"
 #include "broker/cli/connection.h"
+#include "broker/cli/daemon_lock.h"
 #include "broker/cli/input.h"
 #include "broker/cli/output.h"
 #include "broker/state_dir.h"
@@ -84,17 +86,22 @@ static int become_daemon(struct err *err)
 
 static int run(const struct invocation *invocation, struct err *err)
 {
+	if (invocation_has(invocation, "wait") && invocation_has(invocation, "stdio"))
+		return invocation_misuse(invocation, err, "--wait does not go with --stdio");
+	if (invocation_has(invocation, "wait"))
+		daemon_lock_await(NO_DEADLINE, err);
 	return invocation_has(invocation, "stdio") ? serve_stdio(invocation, err) :
 						     become_daemon(err);
 }
 
 static const struct option_spec options[] = {
 	{ .name = "stdio", .help = "Speak JSON-RPC on standard input and output" },
+	{ .name = "wait", .help = "If a daemon is running, start once it has gone" },
 	{ 0 },
 };
 
 static const struct example examples[] = {
-	{ "Run under a service manager", "sandbox serve" },
+	{ "Run under a service manager", "sandbox serve --wait" },
 	{ "Make one API call",
 	  "echo '{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"list\"}' | sandbox serve --stdio" },
 	{ 0 },
@@ -102,7 +109,7 @@ static const struct example examples[] = {
 
 const struct command command_serve = {
 	.name = "serve",
-	.usage = "[--stdio]",
+	.usage = "[--wait | --stdio]",
 	.summary = "Run the daemon in the foreground, or offer its API on stdio",
 	.details =
 		"Other commands start the daemon by themselves. It has no config of its own: each\n"

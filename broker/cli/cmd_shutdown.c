@@ -1,38 +1,20 @@
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/path.h"
+#include "broker/cli/daemon_lock.h"
 #include "broker/cli/rpc.h"
-#include "broker/state_dir.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <sys/file.h>
 #include <sys/syscall.h>
 
 #define EXIT_TIMEOUT_SECONDS 30
-#define LOCK_PAUSE_MS 5
 
-/* For kernels without pidfds: the daemon holds its lock until it exits. */
-static bool await_lock(int64_t deadline_ms, struct err *err)
-{
-	AUTO_FREE char *state = state_dir_path(err);
-	AUTO_FREE char *path = state ? path_join(state, STATE_LOCK) : NULL;
-	AUTO_FD int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-	while (fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
-		if (clock_now_ms() >= deadline_ms)
-			return false;
-		poll(NULL, 0, LOCK_PAUSE_MS);
-	}
-	return true;
-}
-
-/* The process is the better thing to watch, since a new daemon may take the lock at once. */
+/* A new daemon may take the lock at once, so that is watched only on kernels without pidfds. */
 static int await_exit(pid_t pid, struct err *err)
 {
 	int64_t deadline_ms = clock_now_ms() + EXIT_TIMEOUT_SECONDS * SECOND_MS;
 	AUTO_FD int process = (int)syscall(SYS_pidfd_open, pid, 0);
 	if (process >= 0 ? fd_wait(process, POLLIN, deadline_ms) > 0 :
-			   errno == ESRCH || await_lock(deadline_ms, err))
+			   errno == ESRCH || daemon_lock_await(deadline_ms, err))
 		return 0;
 	err_set(err, ERR_IO, "the daemon is still there %d seconds after it was told to end",
 		EXIT_TIMEOUT_SECONDS);

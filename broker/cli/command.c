@@ -16,8 +16,8 @@ const struct command_group command_groups[] = {
 	{ "Manage sandboxes",
 	  COMMANDS(&command_list, &command_explain, &command_doctor, &command_recreate,
 		   &command_prune, &command_stop, &command_log) },
-	{ "The broker itself",
-	  COMMANDS(&command_init, &command_serve, &command_mcp, &command_shutdown, &command_help) },
+	{ "The broker itself", COMMANDS(&command_init, &command_serve, &command_mcp,
+					&command_shutdown, &command_completion, &command_help) },
 	{ 0 },
 };
 
@@ -26,7 +26,10 @@ const struct option_spec global_options[] = {
 	{ .name = "agent", .value = "ID", .help = "Act as this agent" },
 	{ .name = "session", .value = "KEY", .help = "Act in this session" },
 	{ .name = "target", .value = "[USER@]HOST[:PORT]", .help = "Use this SSH host" },
-	{ .name = "network", .value = "MODE", .help = "With no config: none, allowlist or open" },
+	{ .name = "network",
+	  .value = "MODE",
+	  .help = "With no config: none, allowlist or open",
+	  .choices = (const char *const[]){ "none", "allowlist", "open", NULL } },
 	{ .name = "allow-host",
 	  .value = "HOST[:PORT]",
 	  .help = "With no config: let commands reach this host",

@@ -1,4 +1,4 @@
-/* The command table. One row drives parsing, help and did-you-mean. */
+/* The command table. One row drives parsing, help, the manual page and completion. */
 #pragma once
 
 #include "base/err.h"
@@ -22,7 +22,8 @@ struct option_spec {
 	const char *name;  /* without the dashes */
 	const char *value; /* the value's name in help; NULL for a switch */
 	const char *help;
-	char letter; /* or 0 */
+	const char *const *choices; /* for completion; ends with NULL, or is NULL */
+	char letter;		    /* or 0 */
 	bool repeats;
 };
 
@@ -42,6 +43,8 @@ struct command {
 	size_t min_operands, max_operands;
 	/* The operands are a command line: options end at the first, and we fail with 125. */
 	bool runs_program;
+	/* For completion: the Nth word that the first operand may be, then NULL. Optional. */
+	const char *(*keyword)(size_t index);
 	/* Returns the exit status, or -1 or WRONG_USAGE with an error. */
 	int (*run)(const struct invocation *invocation, struct err *err);
 };
@@ -61,6 +64,7 @@ extern const struct command command_apply_patch, command_conflicts, command_cp, 
 	command_recreate, command_prune, command_serve, command_shutdown, command_stop,
 	command_diff, command_pull, command_push, command_sync, command_write;
 extern const struct command command_fetch, command_checkpoint, command_restore, command_fork;
+extern const struct command command_completion;
 
 /* By name or alias. The error for an unknown one names the nearest. */
 const struct command *command_find(const char *name, struct err *err);

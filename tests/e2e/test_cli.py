@@ -22,7 +22,7 @@ COMMANDS = [
     *("sync", "conflicts"),
     *("fetch", "checkpoint", "restore", "fork"),
     *("list", "explain", "doctor", "recreate", "prune", "stop", "log"),
-    *("init", "serve", "mcp", "shutdown", "help"),
+    *("init", "serve", "mcp", "shutdown", "completion", "help"),
 ]
 HOSTILE = "a\x1b]0;title\x07\u009b\u202eb"
 HOSTILE_SHOWN = r"a\x1b]0;title\x07\xc2\x9b\xe2\x80\xaeb"
