@@ -48,6 +48,8 @@ test  npm                  command npm
 test  git                  command git
 deb   dpkg-dev             command dpkg-shlibdeps
 bench rsync                command rsync
+fuzz  clang                command clang
+fuzz  libclang-rt-dev      runtime fuzzer
 lint  libcmocka-dev        library cmocka
 lint  clang-format         command clang-format
 lint  clang-tidy           command clang-tidy
@@ -63,6 +65,7 @@ present() {
 	command) command -v "${2%% *}" ;;
 	file) test -e "$2" ;;
 	library) pkg-config --exists "$2" ;;
+	runtime) test -e "$(clang -print-file-name="libclang_rt.$2-$(uname -m).a")" ;;
 	module) test -d "/usr/lib/python3/dist-packages/$2" ;;
 	esac >/dev/null 2>&1
 }
@@ -112,7 +115,8 @@ if [[ ${1:-} == --missing ]]; then
 fi
 for set in "$@"; do
 	[[ $PACKAGES == *$'\n'"$set "* ]] ||
-		fail "There is no set '$set'." "Use build, cross, deb, sshd, test, qemu, bench, lint or openclaw."
+		fail "There is no set '$set'." \
+			"Use build, cross, deb, sshd, test, qemu, bench, fuzz, lint or openclaw."
 done
 mapfile -t missing < <(missing_from "$@")
 ((${#missing[@]} == 0)) || "$action" "${missing[@]}"

@@ -13,6 +13,7 @@ $(if $(MISSING),$(error the build needs $(MISSING). Run `make deps` to install w
 endif
 
 .PHONY: deps unit-tests test test-asan test-openclaw lint format reference demo bench help
+.PHONY: fuzz fuzzers
 
 DEPS ?= build
 deps: ## install the Debian packages for building (DEPS=cross for the other processor's worker)
@@ -58,6 +59,24 @@ bench: ## measure speed against the targets (BENCH=NAME for one file of tests/be
 	@bash tests/deps.sh build sshd bench
 	@$(MAKE) $(SUBMAKE_FLAGS) all
 	@$(run_python) -m bench $(BENCH)
+
+FUZZ ?= $(basename $(notdir $(wildcard tests/fuzz/*.c)))
+SECONDS ?= 600
+fuzzed_SOURCES := $(call sources_in,base sync broker/tools/text backends/worker/proxy) \
+	config/caller.c config/json5.c config/node.c sync/gateway/libgit2.c sync/git/measuring.c \
+	$(patsubst %,backends/ssh/%.c,known_hosts ssh_config ssh_words target)
+$(call objects_of,$(fuzzed_SOURCES) $(call sources_in,tests/fuzz)):
+
+$(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.o $(call archives_of,fuzzed)
+	$(call link,-fsanitize=fuzzer $(DAEMON_LIBS))
+
+fuzzers: $(addprefix $(BUILD)/fuzzers/,$(FUZZ))
+
+fuzz: ## fuzz each parser for SECONDS (FUZZ=NAME for one file of tests/fuzz)
+	@bash tests/deps.sh build fuzz
+	@$(MAKE) $(SUBMAKE_FLAGS) SANITIZE=1 BUILD=$(BUILD)/fuzz CC=clang \
+		CFLAGS='-O1 -g -fsanitize=fuzzer-no-link' fuzzers
+	@printf '%s\n' $(FUZZ) | xargs -P $(JOBS) -n 1 bash tests/fuzz/run.sh $(BUILD)/fuzz $(SECONDS)
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(filter-out %.d,$(MAKEFILE_LIST)) | expand -t 15
