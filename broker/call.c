@@ -43,6 +43,13 @@ int call_resolve(struct call *call, struct err *err)
 	return call->settings ? 0 : -1;
 }
 
+int call_resolve_usable(struct call *call, struct err *err)
+{
+	if (call_resolve(call, err) < 0 || settings_check_call(call->settings, err) < 0)
+		return -1;
+	return settings_check_workspace(call->settings, err);
+}
+
 static void take_aside(void *context, struct message *message)
 {
 	struct call *call = context;

@@ -69,6 +69,8 @@ void call_clear(struct call *call);
 int call_load_config(struct call *call, struct err *err);
 /* Loads the config and works out the settings for this call. */
 int call_resolve(struct call *call, struct err *err);
+/* As call_resolve(), and refuses settings or a workspace that no sandbox can be used with. */
+int call_resolve_usable(struct call *call, struct err *err);
 
 /* Closes the call's present stream and takes this one, which may be NULL, in its place. */
 void call_set_stream(struct call *call, struct stream *stream);

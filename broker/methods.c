@@ -93,8 +93,7 @@ static int check_params(const struct method *method, struct call *call, struct e
 
 static int check_tool(const struct method *method, struct call *call, struct err *err)
 {
-	if (call_resolve(call, err) < 0 || settings_check_call(call->settings, err) < 0 ||
-	    settings_check_workspace(call->settings, err) < 0)
+	if (call_resolve_usable(call, err) < 0)
 		return -1;
 	return policy_admit(call, method->tool, err);
 }

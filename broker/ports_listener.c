@@ -46,9 +46,7 @@ static int request_tunnel(struct call *call, uint16_t port, struct err *err)
 /* Like any call, each connection goes by the config as it is now. */
 static int reach_port(struct call *call, uint16_t port, struct err *err)
 {
-	if (call_resolve(call, err) < 0 || settings_check_call(call->settings, err) < 0 ||
-	    settings_check_workspace(call->settings, err) < 0 ||
-	    policy_check(call, "exec", err) < 0)
+	if (call_resolve_usable(call, err) < 0 || policy_check(call, "exec", err) < 0)
 		return -1;
 	int status = request_tunnel(call, port, err);
 	for (int tries = 1; status < 0 && tries < MAX_TRIES && bridge_recover(call, err); tries++)

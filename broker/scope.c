@@ -111,6 +111,13 @@ int scope_describe(struct record *wanted, const struct settings *settings,
 	return 0;
 }
 
+int scope_of_call(struct record *wanted, struct call *call, struct err *err)
+{
+	if (call_resolve_usable(call, err) < 0)
+		return -1;
+	return scope_describe(wanted, call->settings, call->broker->registry, err);
+}
+
 size_t scope_host_count(const struct settings *settings)
 {
 	bool on_ssh = settings->sandboxed && text_equal(settings->backend, ssh_backend.name);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/backend.h"
+#include "broker/call.h"
 #include "broker/registry.h"
 
 /* The backend that runs the call: `local` if the session is not sandboxed. */
@@ -12,6 +13,8 @@ const struct backend *scope_backend(const struct settings *settings, struct err 
  */
 int scope_describe(struct record *wanted, const struct settings *settings,
 		   const struct registry *registry, struct err *err);
+/* As scope_describe() for a call, after call_resolve_usable(). The sandbox need not exist. */
+int scope_of_call(struct record *wanted, struct call *call, struct err *err);
 /* Fails with ERR_DRIFT if the existing sandbox cannot serve as the wanted one. */
 int scope_check_drift(const struct record *existing, const struct record *wanted,
 		      const struct settings *settings, struct err *err);

@@ -22,10 +22,7 @@ static int check_remote(const struct record *wanted, const struct call *call, st
 static struct visit *begin(struct call *call, unsigned allowed, struct err *err)
 {
 	AUTO_RECORD struct record wanted = { 0 }, existing = { 0 };
-	if (call_resolve(call, err) < 0 || settings_check_call(call->settings, err) < 0 ||
-	    settings_check_workspace(call->settings, err) < 0 ||
-	    scope_describe(&wanted, call->settings, call->broker->registry, err) < 0 ||
-	    check_remote(&wanted, call, err) < 0)
+	if (scope_of_call(&wanted, call, err) < 0 || check_remote(&wanted, call, err) < 0)
 		return NULL;
 	if (!(allowed & 1U << call->settings->access)) {
 		err_set(err, ERR_UNSUPPORTED, "there is nothing to %s: workspaceAccess is %s",

@@ -9,17 +9,14 @@
 
 static int check_fetchable(struct call *call, struct err *err)
 {
-	struct registry *registry = call->broker->registry;
 	AUTO_RECORD struct record wanted = { 0 }, existing = { 0 };
-	if (call_resolve(call, err) < 0 || settings_check_call(call->settings, err) < 0 ||
-	    settings_check_workspace(call->settings, err) < 0 ||
-	    scope_describe(&wanted, call->settings, registry, err) < 0)
+	if (scope_of_call(&wanted, call, err) < 0)
 		return -1;
 	if (text_equal(wanted.workspace_mode, RECORD_IN_PLACE)) {
 		err_set(err, ERR_UNSUPPORTED, "there is nothing to fetch: the sandbox is local");
 		return err_hint(err, "Fetching is for a sandbox on another host.");
 	}
-	int found = registry_find(&existing, registry, wanted.name, err);
+	int found = registry_find(&existing, call->broker->registry, wanted.name, err);
 	if (found != 0)
 		return found;
 	err_set(err, ERR_NOT_FOUND, "there is no sandbox %s to fetch from", wanted.name);

@@ -7,9 +7,7 @@
 static int check_mirrored(struct call *call, struct err *err)
 {
 	AUTO_RECORD struct record wanted = { 0 };
-	if (call_resolve(call, err) < 0 || settings_check_call(call->settings, err) < 0 ||
-	    settings_check_workspace(call->settings, err) < 0 ||
-	    scope_describe(&wanted, call->settings, call->broker->registry, err) < 0)
+	if (scope_of_call(&wanted, call, err) < 0)
 		return -1;
 	if (record_is_mirrored(&wanted))
 		return 0;

@@ -54,6 +54,4 @@ int capture_keep(struct checkpoint *checkpoint, struct capture *capture, const c
 
 /* Refuses a sandbox that works in the gateway's own folder, which is not ours to roll back. */
 int checkpoint_check_applies(const struct record *record, struct err *err);
-/* Describes the call's sandbox, which need not exist. */
-int checkpoint_describe_sandbox(struct record *wanted, struct call *call, struct err *err);
 json_t *checkpoint_describe_paths(const struct difference *paths);

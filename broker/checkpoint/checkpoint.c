@@ -19,14 +19,6 @@ int checkpoint_check_applies(const struct record *record, struct err *err)
 	return err_hint(err, "Use git there, or a sandbox on the ssh backend.");
 }
 
-int checkpoint_describe_sandbox(struct record *wanted, struct call *call, struct err *err)
-{
-	if (call_resolve(call, err) < 0 || settings_check_call(call->settings, err) < 0 ||
-	    settings_check_workspace(call->settings, err) < 0)
-		return -1;
-	return scope_describe(wanted, call->settings, call->broker->registry, err);
-}
-
 static bool has_content(const struct snapshot_entry *entry)
 {
 	return entry && entry->version.kind != KIND_FOLDER;
@@ -205,7 +197,7 @@ int checkpoint_method(struct call *call, struct err *err)
 		return err_set(err, ERR_INVALID, "checkpoint takes only one of message and list");
 	if (message && strlen(message) > MESSAGE_MAX_BYTES)
 		return param_wrong("message", "a text of at most 1000 bytes", err);
-	if (checkpoint_describe_sandbox(&wanted, call, err) < 0)
+	if (scope_of_call(&wanted, call, err) < 0)
 		return -1;
 	call_set(call, "name", json_string(wanted.name));
 	if (lists)

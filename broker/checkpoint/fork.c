@@ -20,8 +20,7 @@
 static int find_source(struct record *source, struct call *call, struct err *err)
 {
 	AUTO_RECORD struct record wanted = { 0 };
-	if (checkpoint_describe_sandbox(&wanted, call, err) < 0 ||
-	    checkpoint_check_applies(&wanted, err) < 0)
+	if (scope_of_call(&wanted, call, err) < 0 || checkpoint_check_applies(&wanted, err) < 0)
 		return -1;
 	if (scope_backend(call->settings, err)->inspect) {
 		err_set(err, ERR_UNSUPPORTED, "a sandbox on the %s backend cannot be forked",

@@ -11,6 +11,7 @@
 #include "broker/checkpoint/restore_reach.h"
 #include "broker/mirror/visit.h"
 #include "broker/params.h"
+#include "broker/scope.h"
 #include "sync/gateway/rule_file.h"
 #include "sync/ignore_model.h"
 #include "sync/path_set.h"
@@ -279,8 +280,7 @@ int checkpoint_restore_method(struct call *call, struct err *err)
 	const char *id = NULL;
 	if (param_string(&id, call->params, "id", err) < 0 ||
 	    param_bool(&restore.forced, call->params, "force", err) < 0 ||
-	    checkpoint_describe_sandbox(&wanted, call, err) < 0 ||
-	    checkpoint_check_applies(&wanted, err) < 0 ||
+	    scope_of_call(&wanted, call, err) < 0 || checkpoint_check_applies(&wanted, err) < 0 ||
 	    capture_begin(&restore.capture, err) < 0 || choose(&restore, id, err) < 0)
 		return -1;
 	struct passage *passage = bridge_reach(call, err);
