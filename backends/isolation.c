@@ -1,10 +1,20 @@
 #include "backends/isolation.h"
 
+#include "base/text.h"
+
 const char *isolation_level_name(enum isolation_level level)
 {
 	static const char *const names[] = { "none", "landlock", "bubblewrap", "container",
 					     "openshell" };
 	return names[level];
+}
+
+enum isolation_level isolation_level_named(const char *name, enum isolation_level otherwise)
+{
+	for (enum isolation_level level = 0; level < LEVEL_COUNT; level++)
+		if (text_equal(name, isolation_level_name(level)))
+			return level;
+	return otherwise;
 }
 
 const char *limit_key(enum limit_kind kind)

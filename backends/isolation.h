@@ -17,6 +17,8 @@ enum jail_network { JAIL_NETWORK_NONE, JAIL_NETWORK_ALLOWLIST, JAIL_NETWORK_OPEN
 enum limit_kind { LIMIT_MEMORY, LIMIT_PIDS, LIMIT_CPUS, LIMIT_DISK, LIMIT_COUNT };
 
 const char *isolation_level_name(enum isolation_level level);
+/* Gives `otherwise` for any other text. */
+enum isolation_level isolation_level_named(const char *name, enum isolation_level otherwise);
 /* The key under `isolation`. */
 const char *limit_key(enum limit_kind kind);
 

@@ -13,9 +13,9 @@ struct finding {
 
 static void find_recorded(struct finding *finding, const struct record *record, const char *source)
 {
-	for (enum isolation_level level = 0; level < LEVEL_COUNT; level++)
-		if (text_equal(record->isolation, isolation_level_name(level)))
-			*finding = (struct finding){ true, level, source, NULL };
+	enum isolation_level level = isolation_level_named(record->isolation, LEVEL_COUNT);
+	if (level != LEVEL_COUNT)
+		*finding = (struct finding){ true, level, source, NULL };
 }
 
 /* A neighbour without a jail may have turned it off, so it says nothing about the host. */

@@ -119,14 +119,6 @@ int confinement_describe(struct passage *passage, const struct call *call, struc
 	return 0;
 }
 
-static enum isolation_level level_named(const char *name)
-{
-	enum isolation_level level = LEVEL_COUNT - 1;
-	while (level > LEVEL_NONE && !text_equal(isolation_level_name(level), name))
-		level--;
-	return level;
-}
-
 static void replace(char **field, const char *text)
 {
 	free(*field);
@@ -144,10 +136,11 @@ static void hear_status(struct call *call, struct wire *wire)
 	status.level = outer_level(record) ?: status.level;
 
 	const char *level = isolation_level_name(status.level);
+	enum isolation_level best = isolation_level_named(record->best_isolation, LEVEL_NONE);
 	bool changed = !text_equal(level, record->isolation);
 	bool by_choice =
 		!call->settings->sandboxed || call->settings->isolation.mode == ISOLATION_OFF;
-	if (!by_choice && status.level < level_named(record->best_isolation))
+	if (!by_choice && status.level < best)
 		call_notice(
 			call,
 			"the host has become weaker: this sandbox had %s isolation and now has %s. "
@@ -160,7 +153,7 @@ static void hear_status(struct call *call, struct wire *wire)
 
 	replace(&record->isolation, level);
 	record->hard_limits = status.hard_limits;
-	if (status.level >= level_named(record->best_isolation))
+	if (status.level >= best)
 		replace(&record->best_isolation, level);
 	registry_note_isolation(call->broker->registry, record);
 }
