@@ -53,6 +53,10 @@ struct backend {
 	const struct key *keys;
 	/* The place is made from those settings for good, so a change to one is drift. */
 	bool keys_are_fixed;
+	/* route_new() reads credentials that may be secret refs, which must be answered first. */
+	bool takes_secrets;
+	/* What to do when the roots' disk is full; NULL if they are in the state folder. */
+	const char *full_disk_hint;
 
 	/* Checks the settings without touching the network, and names the host ("" if local). */
 	char *(*host)(const struct settings *settings, struct err *err);

@@ -319,6 +319,9 @@ static int ssh_open(struct transport *transport, const struct route *route, stru
 const struct backend ssh_backend = {
 	.name = "ssh",
 	.keys = ssh_keys,
+	.takes_secrets = true,
+	.full_disk_hint =
+		"Free some space there, or keep sandboxes on another disk (ssh.workspaceRoot).",
 	.host = ssh_host,
 	.roots_dir = ssh_roots_dir,
 	.route_new = ssh_route_new,

@@ -10,6 +10,8 @@
 #define DISK_FULL_BYTES MIB
 #define DISK_LOW_BYTES (1024 * MIB)
 #define DISK_LOW_FILES 10000
+#define STATE_DISK_HINT \
+	"Free some space there, or keep sandboxes on another disk (SANDBOX_STATE_DIR)."
 #define INOTIFY_LOW_WATCHES 16384
 #define ROUND_TRIPS 3
 
@@ -67,12 +69,7 @@ int doctor_disk(struct buf *detail, struct doctor *doctor, struct err *err)
 	else if (doctor->free_bytes >= DISK_LOW_BYTES)
 		return VERDICT_OK;
 	err_set(err, ERR_LIMIT, "the disk is full: %s", detail->data);
-	if (doctor->backend->level == LEVEL_OPENSHELL)
-		err_hint(err, "Free some space in the sandbox's /tmp.");
-	else
-		err_hint(err, "Free some space there, or keep sandboxes on another disk (%s).",
-			 doctor->backend == &ssh_backend ? "ssh.workspaceRoot" :
-							   "SANDBOX_STATE_DIR");
+	err_hint(err, "%s", doctor->backend->full_disk_hint ?: STATE_DISK_HINT);
 	bool full = doctor->free_bytes < DISK_FULL_BYTES || doctor->free_files == 0;
 	return full ? VERDICT_FAILED : VERDICT_WARNING;
 }

@@ -1,6 +1,5 @@
 #include "broker/bridge/link_pool.h"
 
-#include "backends/ssh/ssh.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -131,7 +130,7 @@ static struct link *choose(struct call *call, const struct backend *backend,
 		return NULL;
 	for (bool anew = false; !link; anew = true) {
 		AUTO_ANSWERED struct answered answered = { .settings = *settings };
-		if (backend == &ssh_backend &&
+		if (backend->takes_secrets &&
 		    secret_cache_get(&answered, pool->secrets, anew ? began : SECRET_CACHE_ANY_AGE,
 				     settings, call->caller, &call->cancelled, err) < 0)
 			return NULL;
