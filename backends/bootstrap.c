@@ -86,9 +86,8 @@ static void queue_script(struct bootstrap *run)
 	buf_printf(&run->script, "%s\nmain %s", bootstrap_script, run->nonce);
 	for (size_t i = 0; i < run->worker_count; i++) {
 		const struct worker *worker = &run->workers[i];
-		struct digest digest = digest_of(buf_span(&worker->program));
 		char hash[DIGEST_HEX_SIZE];
-		hex_encode(hash, digest.bytes, DIGEST_BYTES);
+		digest_hex_of(hash, buf_span(&worker->program));
 		buf_printf(&run->script, " %s:%s:%zu", worker->machine, hash, worker->program.len);
 	}
 	buf_add_char(&run->script, '\n');

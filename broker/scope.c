@@ -22,17 +22,11 @@ const struct backend *scope_backend(const struct settings *settings, struct err 
 	return backend;
 }
 
-static void hash_in_hex(char hex[DIGEST_HEX_SIZE], struct span bytes)
-{
-	struct digest digest = digest_of(bytes);
-	hex_encode(hex, digest.bytes, DIGEST_BYTES);
-}
-
 /* In OpenClaw's form, which `list` shows and `recreate --session` accepts. */
 static char *scope_key(const struct settings *settings, enum sandbox_scope scope)
 {
 	char hex[DIGEST_HEX_SIZE];
-	hash_in_hex(hex, span_of(settings->workspace_real));
+	digest_hex_of(hex, span_of(settings->workspace_real));
 	hex[KEY_HASH_DIGITS] = '\0';
 	if (scope == SCOPE_SHARED)
 		return xstrdup("shared");
@@ -68,7 +62,7 @@ static char *sandbox_name(const struct record *record, const struct settings *se
 	wire_put_str(&identity, by_session ? record->session_key : "");
 	wire_put_str(&identity, shared ? "" : record->workspace);
 	char hex[DIGEST_HEX_SIZE];
-	hash_in_hex(hex, buf_span(&identity));
+	digest_hex_of(hex, buf_span(&identity));
 
 	struct buf name = { 0 };
 	buf_printf(&name, "%s-", record->scope);

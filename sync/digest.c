@@ -1,6 +1,7 @@
 #include "sync/digest.h"
 
 #include "base/fd.h"
+#include "base/text.h"
 
 /* The EVP interface would add megabytes to the static worker, and does not link against musl. */
 #define OPENSSL_SUPPRESS_DEPRECATED
@@ -33,6 +34,12 @@ struct digest digest_of(struct span data)
 	digester_init(&digester);
 	digester_add(&digester, data.data, data.len);
 	return digester_finish(&digester);
+}
+
+void digest_hex_of(char hex[DIGEST_HEX_SIZE], struct span data)
+{
+	struct digest digest = digest_of(data);
+	hex_encode(hex, digest.bytes, DIGEST_BYTES);
 }
 
 int digest_of_fd(struct digest *digest, uint64_t *size, int fd)

@@ -22,6 +22,7 @@ void digester_add(struct digester *digester, const void *data, size_t len);
 struct digest digester_finish(struct digester *digester);
 
 struct digest digest_of(struct span data);
+void digest_hex_of(char hex[DIGEST_HEX_SIZE], struct span data);
 /* Hashes from the current offset to the end. size may be NULL. Sets errno. */
 int digest_of_fd(struct digest *digest, uint64_t *size, int fd);
 

@@ -47,8 +47,7 @@ static bool read_version(struct buf *out, int dir_fd, const char *path,
 static char *base_name(const char *path, const char *suffix)
 {
 	char hex[DIGEST_HEX_SIZE];
-	struct digest digest = digest_of(span_of(path));
-	hex_encode(hex, digest.bytes, DIGEST_BYTES);
+	digest_hex_of(hex, span_of(path));
 	return xasprintf(BASES_FOLDER "/%s%s", hex, suffix);
 }
 

@@ -14,8 +14,7 @@
 static char *name_of(const char *path)
 {
 	char hex[DIGEST_HEX_SIZE];
-	struct digest digest = digest_of(span_of(path));
-	hex_encode(hex, digest.bytes, DIGEST_BYTES);
+	digest_hex_of(hex, span_of(path));
 	return xasprintf(PUSHED_FOLDER "/%s", hex);
 }
 
