@@ -13,15 +13,15 @@
 
 /* How often to look whether the program has ended, while something it left holds its output. */
 #define EXIT_LOOK_MS 50
-#define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin"
 
 char *provider_find(const char *name, const struct settings *settings, const struct caller *caller)
 {
 	struct err same_as_missing;
 	AUTO_FREE char *base = settings->config_path ? path_parent(settings->config_path) : NULL;
 	AUTO_FREE char *path =
-		strchr(name, '/') ? caller_path(caller, name, base, &same_as_missing) :
-				    spawn_find(name, caller_getenv(caller, "PATH") ?: SYSTEM_PATH);
+		strchr(name, '/') ?
+			caller_path(caller, name, base, &same_as_missing) :
+			spawn_find(name, caller_getenv(caller, "PATH") ?: SPAWN_SYSTEM_PATH);
 	return path && access(path, X_OK) == 0 ? mem_take(&path) : NULL;
 }
 
@@ -31,19 +31,14 @@ void provider_answer_clear(struct provider_answer *answer)
 	buf_clear(&answer->complaints);
 }
 
-static bool has_ended(pid_t pid)
-{
-	siginfo_t info = { 0 };
-	return waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) < 0 || info.si_pid;
-}
-
 static int collect(struct provider_answer *answer, const struct transport *child, const char *name,
 		   int64_t timeout_ms, struct err *err)
 {
 	struct pollfd pipes[] = { { child->fd, POLLIN, 0 }, { child->diagnostics_fd, POLLIN, 0 } };
 	int64_t deadline_ms = clock_now_ms() + timeout_ms;
 	while (clock_now_ms() < deadline_ms) {
-		bool ended = has_ended(child->pid), is_quiet = pipes[0].fd < 0 && pipes[1].fd < 0;
+		bool ended = spawn_has_ended(child->pid),
+		     is_quiet = pipes[0].fd < 0 && pipes[1].fd < 0;
 		if (poll(pipes, ARRAY_LEN(pipes), ended ? 0 : is_quiet ? 1 : EXIT_LOOK_MS) <= 0) {
 			if (ended)
 				return 0;

@@ -60,6 +60,12 @@ pid_t spawn_start(const struct spawn *spawn, struct err *err)
 	return failure ? err_sys(err, "cannot start %s", spawn->path) : pid;
 }
 
+bool spawn_has_ended(pid_t pid)
+{
+	siginfo_t info = { 0 };
+	return waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) < 0 || info.si_pid;
+}
+
 int spawn_reap(pid_t pid, int64_t deadline_ms)
 {
 	int status = 0;

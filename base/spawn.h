@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #define SPAWN_MAX_FDS 16
+#define SPAWN_SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin"
 
 struct spawn {
 	const char *path; /* not searched for */
@@ -23,6 +24,8 @@ struct spawn {
 
 /* Returns the pid, which the caller must reap. Signals start with their defaults. */
 pid_t spawn_start(const struct spawn *spawn, struct err *err);
+/* Leaves the child unreaped, so that its id still names its group and no other. */
+bool spawn_has_ended(pid_t pid);
 /* Reaps the child, with SIGKILL if it is still there at the deadline. Returns the wait status. */
 int spawn_reap(pid_t pid, int64_t deadline_ms);
 /* The path of an executable in a colon-separated list of absolute folders, or NULL. */

@@ -183,18 +183,11 @@ static int check_limits(const struct run *run, struct err *err)
 	return 0;
 }
 
-/* It is left unreaped, so that its id still names its group and no other. */
-static bool has_exited(pid_t pid)
-{
-	siginfo_t info = { 0 };
-	return waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) < 0 || info.si_pid;
-}
-
 /* The end of stderr is not waited for: an agent that the command started may keep it open. */
 static int watch(struct run *run, const atomic_bool *cancelled, struct err *err)
 {
 	for (;;) {
-		bool over = run->out_fd < 0 && has_exited(run->pid);
+		bool over = run->out_fd < 0 && spawn_has_ended(run->pid);
 		struct pollfd fds[] = { { .fd = run->out_fd, .events = POLLIN },
 					{ .fd = run->err_fd, .events = POLLIN } };
 		int pause_ms = run->out_fd < 0 ? EXIT_POLL_MS : CANCEL_POLL_MS;

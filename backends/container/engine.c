@@ -66,8 +66,8 @@ bool engine_is_podman(const struct engine *engine)
 int engine_command(struct strv *argv, const struct engine *engine, const char *const *words,
 		   struct err *err)
 {
-	char *program = spawn_find(engine->name, strv_getenv(&engine->env, "PATH") ?:
-							 "/usr/local/bin:/usr/bin:/bin");
+	char *program =
+		spawn_find(engine->name, strv_getenv(&engine->env, "PATH") ?: SPAWN_SYSTEM_PATH);
 	if (!program) {
 		err_set(err, ERR_UNSUPPORTED, "the backend is %s, but PATH has no such program",
 			engine->name);

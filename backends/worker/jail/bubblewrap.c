@@ -12,7 +12,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
-#define DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
 #define PROBE_TIMEOUT_MS (10 * SECOND_MS)
 #define COMPLAINT_MAX_BYTES 300
 
@@ -31,7 +30,7 @@ char *bubblewrap_find(void)
 	static const char *const trusted[] = { "/usr", "/bin", "/sbin", "/nix/store",
 					       "/run/current-system" };
 	/* A short PATH must not cost the sandbox its jail. */
-	AUTO_FREE char *folders = xasprintf("%s:" DEFAULT_PATH, getenv("PATH") ?: "");
+	AUTO_FREE char *folders = xasprintf("%s:" SPAWN_SYSTEM_PATH, getenv("PATH") ?: "");
 	for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
 		AUTO_FREE char *normal = path_normalize(folder);
 		for (size_t i = 0; i < ARRAY_LEN(trusted); i++) {
