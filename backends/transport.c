@@ -8,10 +8,19 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/utsname.h>
 
 #define TAIL_BYTES 400
 #define LAST_WORDS_MS 250
 #define EXIT_GRACE_MS (2 * SECOND_MS)
+
+char *transport_native_worker(struct err *err)
+{
+	struct utsname system;
+	uname(&system);
+	AUTO_FREE char *name = xasprintf(WORKER_PREFIX "%s", system.machine);
+	return spawn_helper_path(name, err);
+}
 
 int transport_spawn(struct transport *transport, char *const *argv, char *const *env, int extra_fd,
 		    struct err *err)

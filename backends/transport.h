@@ -7,6 +7,9 @@
 #define WORKER_PREFIX "sandbox-worker-"
 #define TRANSPORT_CLOSED ((struct transport){ .fd = -1, .pid = -1, .diagnostics_fd = -1 })
 
+/* The path of the worker program for this machine, to be freed. */
+char *transport_native_worker(struct err *err);
+
 /*
  * Starts argv[0] with the stream as its stdin and stdout, the diagnostics as its stderr and
  * extra_fd, unless that is -1, as its descriptor 3. On failure there is nothing to close.

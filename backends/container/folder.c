@@ -8,13 +8,11 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
-#include "base/spawn.h"
 
 #include <ctype.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 
 #define WORKER_MAX_BYTES (256 * MIB)
 
@@ -65,10 +63,7 @@ int folder_furnish(int folder_fd, const struct plan *plan, struct err *err)
 
 int folder_install_worker(int folder_fd, struct err *err)
 {
-	struct utsname system;
-	uname(&system);
-	AUTO_FREE char *name = xasprintf(WORKER_PREFIX "%s", system.machine);
-	AUTO_FREE char *path = spawn_helper_path(name, err);
+	AUTO_FREE char *path = transport_native_worker(err);
 	AUTO_BUF struct buf ours = { 0 }, theirs = { 0 };
 	if (!path || file_read(&ours, AT_FDCWD, path, WORKER_MAX_BYTES, err) < 0 ||
 	    make_folder(folder_fd, FOLDER_PROGRAMS, 0755, err) < 0)

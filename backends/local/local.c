@@ -5,10 +5,8 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/path.h"
-#include "base/spawn.h"
 
 #include <poll.h>
-#include <sys/utsname.h>
 
 #define PROBE_TIMEOUT_MS (15 * SECOND_MS)
 
@@ -48,10 +46,7 @@ static void local_route_free(struct route *route)
 static int start_worker(struct transport *transport, char *role, struct err *err)
 {
 	*transport = TRANSPORT_CLOSED;
-	struct utsname system;
-	uname(&system);
-	AUTO_FREE char *name = xasprintf(WORKER_PREFIX "%s", system.machine);
-	AUTO_FREE char *worker = spawn_helper_path(name, err);
+	AUTO_FREE char *worker = transport_native_worker(err);
 	if (!worker)
 		return -1;
 	AUTO_FREE char *home = xasprintf("HOME=%s", account_home() ?: "/");
