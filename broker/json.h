@@ -24,6 +24,12 @@ static inline json_int_t json_count(const json_t *object, const char *key)
 	return json_integer_value(json_object_get(object, key));
 }
 
+/* A member that is a string, or else "". */
+static inline const char *json_str(const json_t *object, const char *key)
+{
+	return json_string_value(json_object_get(object, key)) ?: "";
+}
+
 enum rpc_code {
 	RPC_PARSE_ERROR = -32700,
 	RPC_INVALID_REQUEST = -32600,

@@ -3,16 +3,11 @@
 #include "broker/cli/output.h"
 #include "broker/cli/rpc.h"
 
-static void add_size(struct buf *out, const json_t *row, const char *key)
-{
-	text_add_size(out, (uint64_t)json_integer_value(json_object_get(row, key)));
-}
-
 static void render_list(struct buf *out, const json_t *result)
 {
 	static const struct listing_column columns[] = {
 		{ "ID", "id", output_add_member },	     { "WHEN", "timeMs", listing_add_age },
-		{ "FILES", "files", output_add_member },     { "SIZE", "bytes", add_size },
+		{ "FILES", "files", output_add_member },     { "SIZE", "bytes", listing_add_size },
 		{ "MESSAGE", "message", output_add_member },
 	};
 	const json_t *checkpoints = json_object_get(result, "checkpoints");
@@ -24,11 +19,11 @@ static void render_list(struct buf *out, const json_t *result)
 
 static void render_saved(struct buf *out, const json_t *result)
 {
-	json_int_t files = json_integer_value(json_object_get(result, "files"));
+	json_int_t files = json_count(result, "files");
 	buf_add_str(out, "Saved checkpoint ");
 	output_add_member(out, result, "id");
 	buf_printf(out, " (%lld file%s, ", files, files == 1 ? "" : "s");
-	add_size(out, result, "bytes");
+	listing_add_size(out, result, "bytes");
 	buf_add_str(out, ").\n");
 	listing_add_paths(out, "Ignored, so not saved", json_object_get(result, "ignored"));
 	listing_add_paths(out, "Sockets, FIFOs or devices, so not saved",

@@ -21,7 +21,7 @@ static void render_list(struct buf *out, const json_t *result)
 
 static void render_dropped(struct buf *out, const json_t *result)
 {
-	json_int_t dropped = json_integer_value(json_object_get(result, "dropped"));
+	json_int_t dropped = json_count(result, "dropped");
 	buf_printf(out, "Dropped %lld kept version%s.\n", dropped, dropped == 1 ? "" : "s");
 }
 

@@ -13,34 +13,29 @@ static void add_column(struct buf *out, const char *text, enum style style, int 
 	buf_printf(out, "%*s", width - (int)strlen(text), "");
 }
 
-static const char *member(const json_t *check, const char *key)
-{
-	return json_string_value(json_object_get(check, key)) ?: "";
-}
-
 static void add_check(struct buf *out, const json_t *check)
 {
-	const char *status = member(check, "status");
+	const char *status = json_str(check, "status");
 	enum style style = text_equal(status, "ok")	 ? STYLE_GREEN :
 			   text_equal(status, "failed")	 ? STYLE_RED :
 			   text_equal(status, "warning") ? STYLE_YELLOW :
 							   STYLE_CYAN;
 	add_column(out, status, style, STATUS_WIDTH);
-	add_column(out, member(check, "name"), STYLE_BOLD, NAME_WIDTH);
+	add_column(out, json_str(check, "name"), STYLE_BOLD, NAME_WIDTH);
 	output_add_member(out, check, "detail");
 	buf_add_char(out, '\n');
 }
 
 static void add_fix(struct buf *out, const json_t *check)
 {
-	buf_printf(out, "\nfix (%s", member(check, "name"));
-	if (*member(check, "target")) {
+	buf_printf(out, "\nfix (%s", json_str(check, "name"));
+	if (*json_str(check, "target")) {
 		buf_add_str(out, " on ");
 		output_add_member(out, check, "target");
 	}
 	buf_add_str(out, "): ");
 	output_add_member(out, check, "fix");
-	if (*member(check, "configKey")) {
+	if (*json_str(check, "configKey")) {
 		buf_add_str(out, " See ");
 		output_add_member(out, check, "configKey");
 		buf_add_char(out, '.');
@@ -56,8 +51,8 @@ static void render(struct buf *out, const json_t *result)
 	const char *host = "", *fixed_host = NULL;
 	for (size_t i = 0; i < json_array_size(checks); i++) {
 		const json_t *check = json_array_get(checks, i);
-		if (!text_equal(host, member(check, "target"))) {
-			host = member(check, "target");
+		if (!text_equal(host, json_str(check, "target"))) {
+			host = json_str(check, "target");
 			buf_add_str(out, i > 0 ? "\n" : "");
 			output_add_member(out, check, "target");
 			buf_add_str(out, ":\n");
@@ -66,11 +61,11 @@ static void render(struct buf *out, const json_t *result)
 	}
 	for (size_t i = 0; i < json_array_size(checks); i++) {
 		const json_t *check = json_array_get(checks, i);
-		if (!text_equal(member(check, "status"), ok ? "warning" : "failed") ||
-		    (!ok && text_equal(fixed_host, member(check, "target"))))
+		if (!text_equal(json_str(check, "status"), ok ? "warning" : "failed") ||
+		    (!ok && text_equal(fixed_host, json_str(check, "target"))))
 			continue;
 		add_fix(out, check);
-		fixed_host = member(check, "target");
+		fixed_host = json_str(check, "target");
 	}
 }
 

@@ -46,7 +46,7 @@ static void add_entry(struct buf *out, const json_t *entry)
 	};
 	char when[32];
 	struct tm parts;
-	time_t seconds = (time_t)(json_integer_value(json_object_get(entry, "timeMs")) / 1000);
+	time_t seconds = (time_t)(json_count(entry, "timeMs") / 1000);
 	strftime(when, sizeof(when), "%F %T", localtime_r(&seconds, &parts));
 	buf_add_str(out, when);
 	for (size_t i = 0; i < ARRAY_LEN(fields); i++)

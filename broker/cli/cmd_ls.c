@@ -31,7 +31,7 @@ static void render_names(struct buf *out, const json_t *result)
 static void add_mode(struct buf *out, const json_t *entry)
 {
 	static const char letters[] = "rwxrwxrwx";
-	json_int_t mode = json_integer_value(json_object_get(entry, "mode"));
+	json_int_t mode = json_count(entry, "mode");
 	buf_add_str(out, has_type(entry, "file")      ? "-" :
 			 has_type(entry, "directory") ? "d" :
 			 has_type(entry, "symlink")   ? "l" :
@@ -56,8 +56,7 @@ static void render_long(struct buf *out, const json_t *result)
 	for (size_t i = 0; i < json_array_size(entries); i++) {
 		const json_t *entry = json_array_get(entries, i);
 		add_mode(table_cell(&table), entry);
-		text_add_size(table_cell(&table),
-			      (uint64_t)json_integer_value(json_object_get(entry, "size")));
+		text_add_size(table_cell(&table), (uint64_t)json_count(entry, "size"));
 		add_time(table_cell(&table), json_object_get(entry, "mtimeMs"));
 		struct buf *name = table_cell(&table);
 		add_name(name, entry);
@@ -71,10 +70,9 @@ static void render_long(struct buf *out, const json_t *result)
 
 static void mention_the_rest(const json_t *result)
 {
-	AUTO_FREE char *message = xasprintf("showing %zu of %" JSON_INTEGER_FORMAT
-					    " entries; `sandbox exec ls` shows them all",
-					    json_array_size(json_object_get(result, "entries")),
-					    json_integer_value(json_object_get(result, "total")));
+	AUTO_FREE char *message = xasprintf(
+		"showing %zu of %" JSON_INTEGER_FORMAT " entries; `sandbox exec ls` shows them all",
+		json_array_size(json_object_get(result, "entries")), json_count(result, "total"));
 	output_notice(message);
 }
 

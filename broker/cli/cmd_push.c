@@ -14,9 +14,7 @@ static int run(const struct invocation *invocation, struct err *err)
 	if (!result)
 		return -1;
 	int status = rpc_print(invocation, result, render_pushed, err);
-	return status == 0 && json_integer_value(json_object_get(result, "refusedCount")) > 0 ?
-		       EXIT_FAILURE :
-		       status;
+	return status == 0 && json_count(result, "refusedCount") > 0 ? EXIT_FAILURE : status;
 }
 
 static const struct example examples[] = {

@@ -4,7 +4,7 @@
 
 static void render(struct buf *out, const json_t *result)
 {
-	json_int_t changed = json_integer_value(json_object_get(result, "changed"));
+	json_int_t changed = json_count(result, "changed");
 	buf_add_str(out, "Restored checkpoint ");
 	output_add_member(out, result, "id");
 	buf_printf(out, " (%lld file%s differed).\n", changed, changed == 1 ? "" : "s");

@@ -33,8 +33,7 @@ static int run(const struct invocation *invocation, struct err *err)
 	json_auto_t *result = rpc_run(invocation, &call, err);
 	if (!result && err->kind == ERR_NOT_FOUND)
 		result = json_pack("{s:n}", "pid");
-	else if (!result ||
-		 await_exit((pid_t)json_integer_value(json_object_get(result, "pid")), err) < 0)
+	else if (!result || await_exit((pid_t)json_count(result, "pid"), err) < 0)
 		return -1;
 	return rpc_print(invocation, result, render, err);
 }

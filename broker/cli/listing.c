@@ -18,8 +18,7 @@ static void add_state(struct buf *out, const json_t *sandbox, const char *key)
 static void add_unsaved(struct buf *out, const json_t *sandbox, const char *key)
 {
 	const json_t *unsaved = json_object_get(sandbox, key);
-	json_int_t files = json_integer_value(
-		json_object_get(json_object_get(unsaved, "sinceCheckpoint"), "count"));
+	json_int_t files = json_count(json_object_get(unsaved, "sinceCheckpoint"), "count");
 	if (files > 0)
 		buf_printf(out, "%" JSON_INTEGER_FORMAT " file%s", files, files == 1 ? "" : "s");
 	if (json_is_true(json_object_get(unsaved, "git")))
@@ -41,9 +40,9 @@ static void add_count(struct buf *out, const json_t *sandbox, const char *key)
 		buf_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(count));
 }
 
-static void add_size(struct buf *out, const json_t *sandbox, const char *key)
+void listing_add_size(struct buf *out, const json_t *row, const char *key)
 {
-	const json_t *bytes = json_object_get(sandbox, key);
+	const json_t *bytes = json_object_get(row, key);
 	if (json_is_integer(bytes))
 		text_add_size(out, (uint64_t)json_integer_value(bytes));
 }
@@ -52,14 +51,14 @@ static void add_disk(struct buf *out, const json_t *sandbox, const char *key)
 {
 	if (json_is_true(json_object_get(sandbox, "diskPartial")))
 		buf_add_char(out, '>');
-	add_size(out, sandbox, key);
+	listing_add_size(out, sandbox, key);
 }
 
 void listing_add_age(struct buf *out, const json_t *row, const char *key)
 {
 	if (!json_is_integer(json_object_get(row, key)))
 		return;
-	int64_t age_ms = clock_wall_ms() - json_integer_value(json_object_get(row, key));
+	int64_t age_ms = clock_wall_ms() - json_count(row, key);
 	if (age_ms < MINUTE_MS)
 		buf_add_str(out, "just now");
 	else if (age_ms < HOUR_MS)
@@ -109,7 +108,7 @@ void listing_render(struct buf *out, const json_t *sandboxes)
 		{ "DRIFT", "drift", add_drift },
 		{ "WORKSPACE", "workspace", output_add_member },
 		{ "PROCS", "processes", add_count },
-		{ "MEMORY", "memoryBytes", add_size },
+		{ "MEMORY", "memoryBytes", listing_add_size },
 		{ "DISK", "diskBytes", add_disk },
 	};
 	struct listing_column shown[ARRAY_LEN(columns)];
@@ -123,7 +122,7 @@ void listing_render(struct buf *out, const json_t *sandboxes)
 void listing_add_paths(struct buf *out, const char *title, const json_t *paths)
 {
 	const json_t *names = json_object_get(paths, "paths");
-	json_int_t left = json_integer_value(json_object_get(paths, "count"));
+	json_int_t left = json_count(paths, "count");
 	if (left == 0)
 		return;
 	buf_printf(out, "%s: ", title);

@@ -11,6 +11,7 @@ struct listing_column {
 
 /* For a time in milliseconds: "5m ago". */
 void listing_add_age(struct buf *out, const json_t *row, const char *key);
+void listing_add_size(struct buf *out, const json_t *row, const char *key);
 void listing_render_columns(struct buf *out, const json_t *rows,
 			    const struct listing_column *columns, size_t count);
 /* Appends the table of sandboxes that `list` and `recreate` show. */

@@ -91,20 +91,14 @@ static void render_removed(struct buf *out, const json_t *result)
 	}
 }
 
-static const char *text_member(const json_t *object, const char *key)
-{
-	const char *text = json_string_value(json_object_get(object, key));
-	return text ? text : "";
-}
-
 static void show_failures(const json_t *failed)
 {
 	for (size_t i = 0; i < json_array_size(failed); i++) {
 		const json_t *item = json_array_get(failed, i);
 		struct err failure;
-		err_set(&failure, ERR_IO, "cannot remove %s: %s", text_member(item, "name"),
-			text_member(item, "message"));
-		err_hint(&failure, "%s", text_member(item, "hint"));
+		err_set(&failure, ERR_IO, "cannot remove %s: %s", json_str(item, "name"),
+			json_str(item, "message"));
+		err_hint(&failure, "%s", json_str(item, "hint"));
 		output_error(&failure);
 	}
 }

@@ -42,8 +42,8 @@ void sync_report_show(const json_t *sync)
 	if (json_array_size(conflicts) > 0)
 		output_notice("the local side stays; `sandbox conflicts` shows the sandbox's");
 
-	json_int_t deleted = json_integer_value(json_object_get(sync, "deleted"));
-	json_int_t turn = json_integer_value(json_object_get(sync, "turn"));
+	json_int_t deleted = json_count(sync, "deleted");
+	json_int_t turn = json_count(sync, "turn");
 	if (deleted < MANY_DELETED || !turn)
 		return;
 	AUTO_FREE char *message =
@@ -70,8 +70,7 @@ void sync_report_plan(struct buf *out, const json_t *result)
 		}
 	}
 	table_render(out, &table);
-	json_int_t more = json_integer_value(json_object_get(result, "planCount")) -
-			  (json_int_t)json_array_size(plan);
+	json_int_t more = json_count(result, "planCount") - (json_int_t)json_array_size(plan);
 	if (more > 0)
 		buf_printf(out, "And %lld more.\n", more);
 	else if (json_array_size(plan) == 0)

@@ -4,17 +4,6 @@
 
 #define REMARKS_SHOWN 10
 
-static const char *text_at(const json_t *object, const char *key)
-{
-	const char *text = json_string_value(json_object_get(object, key));
-	return text ? text : "";
-}
-
-static json_int_t number_at(const json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
-
 static bool flag_at(const json_t *object, const char *key)
 {
 	return json_is_true(json_object_get(object, key));
@@ -50,31 +39,31 @@ static void add_output(struct buf *out, const json_t *object, const char *key)
 static void add_ending(struct buf *out, const json_t *run)
 {
 	start_line(out);
-	if (text_equal(text_at(run, "status"), "running"))
+	if (text_equal(json_str(run, "status"), "running"))
 		buf_printf(out, "[still running%s: use the process tool with sessionId %s]",
 			   flag_at(run, "waitingForInput") ? ", perhaps waiting for input" : "",
-			   text_at(run, "sessionId"));
+			   json_str(run, "sessionId"));
 	else if (flag_at(run, "timedOut"))
 		buf_add_str(out, "[timed out, and was stopped]");
-	else if (text_equal(text_at(run, "exitReason"), "lost"))
+	else if (text_equal(json_str(run, "exitReason"), "lost"))
 		buf_add_str(out, "[lost when the sandbox was restarted]");
-	else if (*text_at(run, "signal"))
-		buf_printf(out, "[ended by %s]", text_at(run, "signal"));
+	else if (*json_str(run, "signal"))
+		buf_printf(out, "[ended by %s]", json_str(run, "signal"));
 	else
-		buf_printf(out, "[exit code %lld]", number_at(run, "exitCode"));
+		buf_printf(out, "[exit code %lld]", json_count(run, "exitCode"));
 }
 
 static void word_exec(struct buf *out, const json_t *params, const json_t *result)
 {
 	(void)params;
 	add_output(out, result, "stdout");
-	if (*text_at(result, "stderr")) {
+	if (*json_str(result, "stderr")) {
 		start_line(out);
 		buf_add_str(out, "[stderr]\n");
 		add_output(out, result, "stderr");
 	}
-	if (out->len == 0 || number_at(result, "exitCode") ||
-	    !text_equal(text_at(result, "status"), "completed"))
+	if (out->len == 0 || json_count(result, "exitCode") ||
+	    !text_equal(json_str(result, "status"), "completed"))
 		add_ending(out, result);
 }
 
@@ -83,8 +72,8 @@ static void word_process(struct buf *out, const json_t *params, const json_t *re
 	const json_t *runs = json_object_get(result, "sessions");
 	for (size_t i = 0; i < json_array_size(runs); i++) {
 		const json_t *run = json_array_get(runs, i);
-		buf_printf(out, "%s  %s  %.200s\n", text_at(run, "sessionId"),
-			   text_at(run, "status"), text_at(run, "command"));
+		buf_printf(out, "%s  %s  %.200s\n", json_str(run, "sessionId"),
+			   json_str(run, "status"), json_str(run, "command"));
 	}
 	if (runs) {
 		buf_add_str(out, out->len ? "" : "No background commands.");
@@ -93,9 +82,9 @@ static void word_process(struct buf *out, const json_t *params, const json_t *re
 	if (flag_at(result, "truncated") && json_object_get(result, "output"))
 		buf_add_str(out, "[some of the output is left out]\n");
 	add_output(out, result, "output");
-	if (text_equal(text_at(params, "action"), "log")) {
+	if (text_equal(json_str(params, "action"), "log")) {
 		start_line(out);
-		buf_printf(out, "[%lld lines are kept]", number_at(result, "totalLines"));
+		buf_printf(out, "[%lld lines are kept]", json_count(result, "totalLines"));
 	}
 	add_ending(out, result);
 }
@@ -106,14 +95,14 @@ static void word_read(struct buf *out, const json_t *params, const json_t *resul
 	(void)params;
 	add_member(out, result, "content");
 	if (out->len == 0)
-		buf_add_str(out, number_at(result, "size") ? "[past the end of the file]" :
-							     "[empty file]");
+		buf_add_str(out, json_count(result, "size") ? "[past the end of the file]" :
+							      "[empty file]");
 	if (!next)
 		return;
 	start_line(out);
-	buf_printf(out, "[there is more: go on with offset=%lld", number_at(next, "offset"));
-	if (number_at(next, "cursor"))
-		buf_printf(out, " and cursor=%lld", number_at(next, "cursor"));
+	buf_printf(out, "[there is more: go on with offset=%lld", json_count(next, "offset"));
+	if (json_count(next, "cursor"))
+		buf_printf(out, " and cursor=%lld", json_count(next, "cursor"));
 	buf_add_char(out, ']');
 }
 
@@ -123,31 +112,31 @@ static void word_ls(struct buf *out, const json_t *params, const json_t *result)
 	(void)params;
 	for (size_t i = 0; i < json_array_size(entries); i++) {
 		const json_t *entry = json_array_get(entries, i);
-		const char *target = text_at(entry, "target");
-		buf_printf(out, "%s%s%s\n", text_at(entry, "name"),
-			   *target					   ? " -> " :
-			   text_equal(text_at(entry, "type"), "directory") ? "/" :
-									     "",
+		const char *target = json_str(entry, "target");
+		buf_printf(out, "%s%s%s\n", json_str(entry, "name"),
+			   *target					    ? " -> " :
+			   text_equal(json_str(entry, "type"), "directory") ? "/" :
+									      "",
 			   target);
 	}
 	if (flag_at(result, "truncated"))
-		buf_printf(out, "[%lld entries in all]", number_at(result, "total"));
+		buf_printf(out, "[%lld entries in all]", json_count(result, "total"));
 	buf_add_str(out, out->len ? "" : "[empty folder]");
 }
 
 static void word_write(struct buf *out, const json_t *params, const json_t *result)
 {
 	buf_printf(out, "%s %s (%lld bytes).", flag_at(result, "created") ? "Created" : "Replaced",
-		   text_at(params, "path"), number_at(result, "bytes"));
+		   json_str(params, "path"), json_count(result, "bytes"));
 }
 
 static void word_edit(struct buf *out, const json_t *params, const json_t *result)
 {
 	if (flag_at(result, "changed"))
-		buf_printf(out, "Changed %s from line %lld.", text_at(params, "path"),
-			   number_at(result, "firstChangedLine"));
+		buf_printf(out, "Changed %s from line %lld.", json_str(params, "path"),
+			   json_count(result, "firstChangedLine"));
 	else
-		buf_printf(out, "%s already had that text.", text_at(params, "path"));
+		buf_printf(out, "%s already had that text.", json_str(params, "path"));
 }
 
 static void word_patch(struct buf *out, const json_t *params, const json_t *result)
@@ -176,8 +165,8 @@ static const struct {
 static void add_remarks(struct buf *out, const char *label, const json_t *list)
 {
 	for (size_t i = 0; i < json_array_size(list) && i < REMARKS_SHOWN; i++)
-		buf_printf(out, "%s %s: %s\n", label, text_at(json_array_get(list, i), "path"),
-			   text_at(json_array_get(list, i), "reason"));
+		buf_printf(out, "%s %s: %s\n", label, json_str(json_array_get(list, i), "path"),
+			   json_str(json_array_get(list, i), "reason"));
 }
 
 static void add_asides(struct buf *out, const json_t *result)
@@ -188,10 +177,10 @@ static void add_asides(struct buf *out, const json_t *result)
 		buf_printf(out, "%s\n", json_string_value(json_array_get(notices, i)));
 	add_remarks(out, "the user's version was kept of", json_object_get(sync, "conflicts"));
 	add_remarks(out, "not synced to the user:", json_object_get(sync, "skipped"));
-	if (*text_at(sync, "error"))
+	if (*json_str(sync, "error"))
 		buf_printf(out,
 			   "the call ran, but its changes have not all reached the user: %s. %s\n",
-			   text_at(sync, "error"), text_at(sync, "errorHint"));
+			   json_str(sync, "error"), json_str(sync, "errorHint"));
 }
 
 static json_t *text_block(struct span text)
@@ -204,10 +193,10 @@ json_t *content_of_result(const char *tool, const json_t *params, const json_t *
 {
 	AUTO_BUF struct buf text = { 0 }, asides = { 0 };
 	json_t *blocks = json_array();
-	if (*text_at(result, "mimeType")) {
+	if (*json_str(result, "mimeType")) {
 		json_array_append_new(blocks, json_pack("{s:s,s:O,s:s}", "type", "image", "data",
 							json_object_get(result, "content"),
-							"mimeType", text_at(result, "mimeType")));
+							"mimeType", json_str(result, "mimeType")));
 	} else {
 		for (size_t i = 0; i < ARRAY_LEN(wordings); i++)
 			if (text_equal(wordings[i].tool, tool))
@@ -221,7 +210,7 @@ json_t *content_of_result(const char *tool, const json_t *params, const json_t *
 	add_asides(&asides, result);
 	if (asides.len > heading_len)
 		json_array_append_new(blocks, text_block(buf_span(&asides)));
-	bool failed = text_equal(tool, "exec") && text_equal(text_at(result, "status"), "failed");
+	bool failed = text_equal(tool, "exec") && text_equal(json_str(result, "status"), "failed");
 	return json_pack("{s:o,s:b}", "content", blocks, "isError", failed);
 }
 

@@ -223,8 +223,7 @@ static void take_notification(struct server *server, struct pending *pending, co
 		buf_add_str(&text,
 			    len > PROGRESS_TEXT_BYTES ? words + len - PROGRESS_TEXT_BYTES : words);
 	} else {
-		buf_printf(&text, "copying the workspace: %lld files",
-			   json_integer_value(json_object_get(params, "files")));
+		buf_printf(&text, "copying the workspace: %lld files", json_count(params, "files"));
 	}
 	if (words && text_equal(method, "notice") && pending->notices.len < NOTICES_MAX_BYTES)
 		buf_printf(&pending->notices, "%s\n", words);
@@ -238,7 +237,7 @@ static void take_from_daemon(struct server *server, const json_t *message)
 {
 	const char *method = json_string_value(json_object_get(message, "method"));
 	const json_t *params = json_object_get(message, "params");
-	json_int_t id = json_integer_value(json_object_get(method ? params : message, "id"));
+	json_int_t id = json_count(method ? params : message, "id");
 	struct pending *pending = NULL;
 	for (size_t i = 0; i < server->pending_count; i++)
 		if (server->pending[i].call_id == id)
