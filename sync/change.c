@@ -7,11 +7,6 @@
 /* Smaller files are sent again rather than looked for under another name. */
 #define TWIN_MIN_BYTES 256
 
-static bool has_digest(enum version_kind kind)
-{
-	return kind_is_file(kind) || kind == KIND_SYMLINK;
-}
-
 struct version version_of_entry(const struct entry *entry)
 {
 	if (entry->kind == ENTRY_FOLDER)
@@ -25,7 +20,7 @@ struct version version_of_entry(const struct entry *entry)
 void version_put(struct buf *out, const struct version *version)
 {
 	wire_put_u8(out, version->kind);
-	if (has_digest(version->kind))
+	if (kind_has_content(version->kind))
 		buf_add(out, version->digest.bytes, DIGEST_BYTES);
 }
 
@@ -33,7 +28,7 @@ struct version version_get(struct wire *wire)
 {
 	struct version version = { .kind = wire_u8(wire) };
 	wire->bad = wire->bad || !kind_syncs(version.kind);
-	if (has_digest(version.kind))
+	if (kind_has_content(version.kind))
 		wire_raw(wire, version.digest.bytes, DIGEST_BYTES);
 	return version;
 }
@@ -76,7 +71,7 @@ static bool is_early_rule_file(const struct item *item)
 	    item->base.kind == KIND_FOLDER)
 		return false;
 	while ((item = item->parent))
-		if (has_digest(item->base.kind))
+		if (kind_has_content(item->base.kind))
 			return false;
 	return true;
 }

@@ -275,7 +275,7 @@ void scan_hash(struct replica *replica, struct item *item)
 		return;
 	AUTO_BUF struct buf path = { 0 };
 	struct sighting seen = sighting_take(replica, item_path(&path, item));
-	if (!kind_is_file(seen.version.kind) && seen.version.kind != KIND_SYMLINK) {
+	if (!kind_has_content(seen.version.kind)) {
 		/* Unless it is unreadable it has just changed again, and the next turn will see. */
 		set_kind(replica, item, KIND_UNREADABLE);
 		if (seen.failure == EACCES || seen.failure == EIO)

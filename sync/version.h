@@ -32,6 +32,12 @@ static inline bool kind_is_file(enum version_kind kind)
 	return kind == KIND_FILE || kind == KIND_PROGRAM;
 }
 
+/* Whether it has bytes, and so a digest: a file's content or a symlink's target. */
+static inline bool kind_has_content(enum version_kind kind)
+{
+	return kind_is_file(kind) || kind == KIND_SYMLINK;
+}
+
 static inline bool kind_syncs(enum version_kind kind)
 {
 	return kind < KIND_IGNORED;

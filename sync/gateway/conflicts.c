@@ -24,11 +24,6 @@
 /* Writers take turns, so one name will do, and a crash leaves no litter that grows. */
 #define INCOMING "incoming"
 
-static bool has_content(enum version_kind kind)
-{
-	return kind_is_file(kind) || kind == KIND_SYMLINK;
-}
-
 static void add_hash(struct buf *name, struct span data)
 {
 	char hex[DIGEST_HEX_SIZE];
@@ -77,7 +72,7 @@ static int keep_file(int folder_fd, const char *name, int staged_fd, const char 
 static int keep_content(int folder_fd, const char *name, enum version_kind kind, int staged_fd,
 			const char *staged, struct err *err)
 {
-	if (!has_content(kind) || faccessat(folder_fd, name, F_OK, 0) == 0)
+	if (!kind_has_content(kind) || faccessat(folder_fd, name, F_OK, 0) == 0)
 		return 0;
 	if (kind_is_file(kind))
 		return keep_file(folder_fd, name, staged_fd, staged) < 0 ?
@@ -150,7 +145,7 @@ static int read_info(struct conflicts *conflicts, int folder_fd, const char *inf
 		.sandbox = xstrdup(sandbox),
 		.time_ns = time_ns,
 		.kind = kind,
-		.file = has_content(kind) ? xasprintf(FOLDER "/%s", name) : NULL,
+		.file = kind_has_content(kind) ? xasprintf(FOLDER "/%s", name) : NULL,
 		.name = name,
 	};
 	return 0;

@@ -67,11 +67,6 @@ static bool shows_git_use(const struct inventory_entry *entry)
 		(object && isxdigit((unsigned char)*object)));
 }
 
-static bool has_content(const struct version *version)
-{
-	return kind_is_file(version->kind) || version->kind == KIND_SYMLINK;
-}
-
 static int list_file(void *context, const struct inventory_entry *entry, struct err *err)
 {
 	(void)err;
@@ -81,7 +76,7 @@ static int list_file(void *context, const struct inventory_entry *entry, struct 
 	else if (entry->now.kind == KIND_IGNORED)
 		difference_add(&offer->ignored, entry->path);
 	else if (kind_syncs(entry->now.kind) && !version_equal(&entry->now, &entry->seed) &&
-		 (has_content(&entry->now) || has_content(&entry->seed)))
+		 (kind_has_content(entry->now.kind) || kind_has_content(entry->seed.kind)))
 		difference_add(&offer->changed, entry->path);
 	if (entry->now.kind != KIND_IGNORED && entry->now.kind != KIND_ABSENT)
 		add_entry(offer, entry->path, entry);

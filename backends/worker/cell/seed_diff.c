@@ -60,11 +60,6 @@ static void cursor_open(struct seed_cursor *cursor, int state_fd)
 	cursor->reader = cursor->fd < 0 ? NULL : pack_reader_over_fd(cursor->fd);
 }
 
-static bool has_content(enum version_kind kind)
-{
-	return kind_is_file(kind) || kind == KIND_SYMLINK;
-}
-
 static void add(struct comparison *comparison, const char *path, uint8_t then, uint8_t now)
 {
 	*ARRAY_PUSH(comparison->items, comparison->count) =
@@ -156,7 +151,7 @@ static int compare(struct comparison *comparison, struct mirror *mirror, struct 
 	AUTO_BUF struct buf path = { 0 };
 	const struct item *root = mirror->replica.root;
 	for (const struct item *item = root; (item = replica_next(item, root));)
-		if ((has_content(item->now.kind) || item->now.kind == KIND_UNREADABLE) &&
+		if ((kind_has_content(item->now.kind) || item->now.kind == KIND_UNREADABLE) &&
 		    !path_set_has(&comparison->seeded, item_path(&path, item)))
 			add(comparison, path.data, KIND_ABSENT, item->now.kind);
 	if (comparison->count > 1)
