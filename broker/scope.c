@@ -118,7 +118,8 @@ size_t scope_host_count(const struct settings *settings)
 	return on_ssh ? settings->ssh.targets.count : 0;
 }
 
-const char *scope_listed_target(const struct settings *settings, const char *host)
+/* The item of ssh.targets that means a record's host, or NULL. */
+static const char *scope_listed_target(const struct settings *settings, const char *host)
 {
 	struct err reported_by_describe;
 	AUTO_STRV struct strv hosts = { 0 };

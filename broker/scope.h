@@ -21,7 +21,5 @@ int scope_check_drift(const struct record *existing, const struct record *wanted
 
 /* How many hosts ssh.targets offers the session; 0 if it does not apply. */
 size_t scope_host_count(const struct settings *settings);
-/* The item of ssh.targets that means a record's host, or NULL. */
-const char *scope_listed_target(const struct settings *settings, const char *host);
 /* If ssh.targets has that host, points the settings at it, and `wanted` unless that is NULL. */
 void scope_aim(struct record *wanted, struct settings *settings, const char *host);

@@ -67,7 +67,8 @@ static int open_emptied(int holder_fd, const char *name)
 	return confine_open(fd, "", O_RDONLY | O_DIRECTORY, 0);
 }
 
-int delivery_staging(struct delivery *delivery)
+/* The staging folder's fd, borrowed, or -1 with errno. */
+static int delivery_staging(struct delivery *delivery)
 {
 	struct stat home, tree;
 	int root_fd = delivery->replica->root_fd;

@@ -59,7 +59,5 @@ int delivery_receive(struct delivery *delivery, struct stream *stream, struct me
 void delivery_flush(struct delivery *delivery);
 /* Makes what was applied durable, and starts the next batch. */
 int delivery_end_batch(struct delivery *delivery, struct err *err);
-/* The staging folder's fd, borrowed, or -1 with errno. */
-int delivery_staging(struct delivery *delivery);
 
 #define AUTO_DELIVERY __attribute__((cleanup(delivery_clear)))

@@ -35,15 +35,6 @@ struct incidents *incidents_new(int root_fd)
 	return incidents;
 }
 
-void incidents_free(struct incidents *incidents)
-{
-	for (size_t i = 0; i < REMEMBERED; i++) {
-		free(incidents->recent[i].key);
-		free(incidents->recent[i].text);
-	}
-	free(incidents);
-}
-
 static void write_log(int root_fd, const struct incident *incident)
 {
 	struct stat status;

@@ -5,9 +5,11 @@
 
 struct incidents;
 
-/* They are logged to a bounded file in the root's state folder too; root_fd is borrowed. */
+/*
+ * Lasts as long as the process. They are logged to a bounded file in the root's state folder too;
+ * root_fd is borrowed.
+ */
 struct incidents *incidents_new(int root_fd);
-void incidents_free(struct incidents *incidents);
 
 /* `key` is the setting under `isolation` that decided, such as "allowHosts". */
 void incidents_add(struct incidents *incidents, const char *key, const char *format, ...)

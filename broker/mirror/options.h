@@ -19,5 +19,3 @@ int mirror_options_load(struct mirror_options *options, int dir_fd, struct err *
 /* Writes them unless `stored`, which it keeps up to date, shows that nothing has changed. */
 int mirror_options_store(struct buf *stored, const struct mirror_options *options, int dir_fd,
 			 struct err *err);
-
-#define AUTO_MIRROR_OPTIONS __attribute__((cleanup(mirror_options_clear)))

@@ -42,7 +42,6 @@ struct history_summary {
 	struct strv paths; /* the first few */
 };
 
-void history_summary_clear(struct history_summary *summary);
 /* Visits the turns that kept something, newest first, until `visit` returns false. */
 int history_list(int store_fd, bool (*visit)(void *context, const struct history_summary *turn),
 		 void *context, struct err *err);

@@ -15,7 +15,7 @@
 /* A turn is renamed first, so that a crash leaves no half of one to undo. */
 #define EXPIRED_PREFIX "expired-"
 
-void history_summary_clear(struct history_summary *summary)
+static void history_summary_clear(struct history_summary *summary)
 {
 	free(mem_take(&summary->sandbox));
 	free(mem_take(&summary->cause));

@@ -14,7 +14,8 @@ void run_log_add(struct run_log *log, struct span bytes)
 		buf_consume(&log->tail, log->tail.len - RUN_LOG_BYTES);
 }
 
-struct span run_log_since(uint64_t *offset, const struct run_log *log, uint64_t from)
+/* What is kept from a position on, and the position at which that really starts. */
+static struct span run_log_since(uint64_t *offset, const struct run_log *log, uint64_t from)
 {
 	size_t len = log->tail.len < RUN_LOG_BYTES ? log->tail.len : RUN_LOG_BYTES;
 	uint64_t wanted = from < log->total ? log->total - from : 0;

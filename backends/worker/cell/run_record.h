@@ -12,8 +12,6 @@ struct run_log {
 };
 
 void run_log_add(struct run_log *log, struct span bytes);
-/* What is kept from a position on, and the position at which that really starts. */
-struct span run_log_since(uint64_t *offset, const struct run_log *log, uint64_t from);
 
 /* Starts zeroed. */
 struct run_record {

@@ -112,7 +112,8 @@ void guard_memory(struct memory_guard *guard, struct look *look)
 	census_kill(census, victim);
 }
 
-void cpu_guard_release(struct cpu_guard *guard)
+/* Lets paused processes go on. */
+static void cpu_guard_release(struct cpu_guard *guard)
 {
 	/* Children first, so that a shell never sees one of them stopped. */
 	while (guard->paused_count > 0)

@@ -50,8 +50,6 @@ struct cpu_guard {
 };
 
 void guard_cpu(struct cpu_guard *guard, struct look *look);
-/* Lets paused processes go on. */
-void cpu_guard_release(struct cpu_guard *guard);
 
 struct disk_guard {
 	struct disk_walk *walk;
