@@ -50,12 +50,6 @@ void background_expire(void)
 	}
 }
 
-static bool always_ready(void *context)
-{
-	(void)context;
-	return true;
-}
-
 static void log_output(void *context, int index, struct span bytes)
 {
 	struct background *run = context;
@@ -124,7 +118,7 @@ static int start_pump(struct background *run, const struct command *command, str
 {
 	run->command = *command;
 	run->command.context = run;
-	run->command.is_ready = always_ready;
+	run->command.is_ready = NULL;
 	run->command.output = log_output;
 	run->takes_input = command->run.stdin_fd >= 0 && !command->input_ends;
 	run->incident_mark = incidents_mark(command->run.jail->incidents);

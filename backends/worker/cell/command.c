@@ -119,6 +119,11 @@ static int64_t watch_time(struct command *command, bool is_heard)
 	return silent_at_ms < command->timeout_at_ms ? silent_at_ms : command->timeout_at_ms;
 }
 
+static bool takes_output(const struct command *command)
+{
+	return !command->is_ready || command->is_ready(command->context);
+}
+
 void command_step(struct command *command, int wake_fd, int64_t deadline_ms)
 {
 	struct run *run = &command->run;
@@ -128,7 +133,7 @@ void command_step(struct command *command, int wake_fd, int64_t deadline_ms)
 	if (input_before > 0 && command_input_waiting(command) == 0)
 		deadline_ms = 0;
 
-	bool is_heard = command->is_ready(command->context);
+	bool is_heard = takes_output(command);
 	int64_t own_deadline_ms = watch_time(command, is_heard);
 	struct pollfd watched[] = {
 		{ .fd = is_heard ? run->output_fds[0] : -1, .events = POLLIN },
@@ -143,7 +148,7 @@ void command_step(struct command *command, int wake_fd, int64_t deadline_ms)
 	if (!is_heard)
 		command->heard_ms = clock_now_ms();
 	for (int i = 0; i < RUN_OUTPUTS; i++)
-		if (watched[i].revents && command->is_ready(command->context))
+		if (watched[i].revents && takes_output(command))
 			pass_output(command, i);
 	if (watched[RUN_OUTPUTS].revents)
 		note_exit(command);

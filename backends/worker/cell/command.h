@@ -16,7 +16,7 @@ struct command {
 
 	/* Where output goes; index 0 is stdout. While it is not ready, the command waits. */
 	void *context;
-	bool (*is_ready)(void *context);
+	bool (*is_ready)(void *context); /* NULL for always */
 	void (*output)(void *context, int index, struct span bytes);
 };
 

@@ -35,12 +35,6 @@ bool setup_is_due(const struct place *place)
 	return !span_equal(buf_span(&mark), (struct span){ (char *)digest.bytes, DIGEST_BYTES });
 }
 
-static bool always_ready(void *tail)
-{
-	(void)tail;
-	return true;
-}
-
 static void keep_tail(void *context, int index, struct span bytes)
 {
 	(void)index;
@@ -53,7 +47,7 @@ static void keep_tail(void *context, int index, struct span bytes)
 static void follow(struct command *command, struct buf *tail, struct stream *stream)
 {
 	command->context = tail;
-	command->is_ready = always_ready;
+	command->is_ready = NULL;
 	command->output = keep_tail;
 	while (!command_is_over(command)) {
 		int wake_fd = stream_arm(stream);
