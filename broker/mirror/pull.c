@@ -1,12 +1,10 @@
 #include "broker/mirror/pull.h"
 
 #include "base/confine.h"
-#include "base/dir.h"
 #include "base/fd.h"
-#include "base/file.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "broker/mirror/judge.h"
+#include "broker/mirror/leftovers.h"
 #include "broker/mirror/merge.h"
 #include "sync/gateway/conflicts.h"
 #include "sync/gateway/history.h"
@@ -19,8 +17,7 @@ struct pull {
 	struct mirror *mirror;
 	struct delivery delivery;
 	struct strv bases_asked;
-	char *searched_folder;
-	struct strv leftovers; /* the temporary names in it */
+	struct leftovers leftovers;
 	bool again;
 };
 
@@ -165,46 +162,13 @@ static bool merge(struct pull *pull, const struct arrival *arrival, const struct
 	return true;
 }
 
-static void find_leftovers(struct pull *pull, int folder_fd, const char *folder)
-{
-	if (text_equal(pull->searched_folder, folder))
-		return;
-	AUTO_STRV struct strv names = { 0 };
-	free(pull->searched_folder);
-	pull->searched_folder = xstrdup(folder);
-	strv_clear(&pull->leftovers);
-	if (dir_list(&names, folder_fd) < 0)
-		return;
-	for (size_t i = 0; i < names.count; i++)
-		if (text_starts_with(names.items[i], FILE_TEMP_PREFIX))
-			strv_add(&pull->leftovers, names.items[i]);
-}
-
-/* A removal that was cut off leaves the file, which the history has, under a temporary name. */
-static void finish_removal(struct pull *pull, const struct arrival *arrival)
-{
-	if (arrival->base.kind == KIND_ABSENT || arrival->base.kind == KIND_FOLDER)
-		return;
-	AUTO_FREE char *folder = path_parent(arrival->path);
-	AUTO_FD int folder_fd = confine_open_parent(pull->mirror->workspace.root_fd, arrival->path);
-	if (folder_fd < 0)
-		return;
-	find_leftovers(pull, folder_fd, folder);
-	for (size_t i = 0; i < pull->leftovers.count; i++) {
-		AUTO_FREE char *path = path_join(folder, pull->leftovers.items[i]);
-		struct sighting seen = sighting_take(&pull->mirror->replica, path);
-		if (version_equal(&seen.version, &arrival->base))
-			unlinkat(folder_fd, pull->leftovers.items[i], 0);
-	}
-}
-
 static void decide(struct pull *pull, const struct arrival *arrival)
 {
 	struct replica *replica = &pull->mirror->replica;
 	struct judgement judgement = judge(pull->mirror, arrival);
 	struct item *item = replica_reach(replica, arrival->path);
 	if (!pull->visit->options.one_way && judgement.seen.version.kind == KIND_ABSENT)
-		finish_removal(pull, arrival);
+		leftovers_finish_removal(&pull->leftovers, pull->mirror, arrival);
 	replica_set_base(replica, item, &arrival->base);
 	/* The cell repeats the base when a push did not hold, perhaps for a shortcut. */
 	if (version_equal(&arrival->now, &arrival->base))
@@ -348,8 +312,7 @@ enum pull_result pull_changes(struct visit *visit, struct stream *stream, struct
 	} while (found > 0);
 	delivery_clear(&pull.delivery);
 	strv_clear(&pull.bases_asked);
-	strv_clear(&pull.leftovers);
-	free(pull.searched_folder);
+	leftovers_clear(&pull.leftovers);
 	return found < 0 ? PULL_FAILED : pull.again ? PULL_AGAIN : PULL_DONE;
 }
 
