@@ -123,3 +123,19 @@ struct judgement judge_arrival(struct mirror *mirror, const struct arrival *arri
 					   seen };
 	return (struct judgement){ VERDICT_APPLY, NULL, seen };
 }
+
+/*
+ * A file and a folder change places in two steps, and a pull can be cut off between them. Both
+ * sides have then removed the old one, so the new one is judged as a creation.
+ */
+struct judgement judge_for_pull(struct mirror *mirror, const struct arrival *arrival)
+{
+	struct judgement judgement = judge_arrival(mirror, arrival);
+	if (judgement.verdict != VERDICT_CONFLICT || judgement.seen.version.kind != KIND_ABSENT ||
+	    arrival->now.kind == KIND_ABSENT ||
+	    (arrival->base.kind == KIND_FOLDER) == (arrival->now.kind == KIND_FOLDER))
+		return judgement;
+	struct arrival creation = *arrival;
+	creation.base = (struct version){ 0 };
+	return judge_arrival(mirror, &creation);
+}

@@ -22,3 +22,5 @@ struct judgement {
 bool path_has_withheld_name(const char *path);
 /* Looks at the disk, and changes nothing. */
 struct judgement judge_arrival(struct mirror *mirror, const struct arrival *arrival);
+/* As judge_arrival(), allowing for an earlier pull that was cut off. */
+struct judgement judge_for_pull(struct mirror *mirror, const struct arrival *arrival);

@@ -21,22 +21,6 @@ struct pull {
 	bool again;
 };
 
-/*
- * A file and a folder change places in two steps, and a pull can be cut off between them. Both
- * sides have then removed the old one, so the new one is judged as a creation.
- */
-static struct judgement judge(struct mirror *mirror, const struct arrival *arrival)
-{
-	struct judgement judgement = judge_arrival(mirror, arrival);
-	if (judgement.verdict != VERDICT_CONFLICT || judgement.seen.version.kind != KIND_ABSENT ||
-	    arrival->now.kind == KIND_ABSENT ||
-	    (arrival->base.kind == KIND_FOLDER) == (arrival->now.kind == KIND_FOLDER))
-		return judgement;
-	struct arrival creation = *arrival;
-	creation.base = (struct version){ 0 };
-	return judge_arrival(mirror, &creation);
-}
-
 static void fail(struct pull *pull, const struct arrival *arrival, struct err *err)
 {
 	err_wrap(err, "cannot bring back %s", arrival->path);
@@ -165,7 +149,7 @@ static bool merge(struct pull *pull, const struct arrival *arrival, const struct
 static void decide(struct pull *pull, const struct arrival *arrival)
 {
 	struct replica *replica = &pull->mirror->replica;
-	struct judgement judgement = judge(pull->mirror, arrival);
+	struct judgement judgement = judge_for_pull(pull->mirror, arrival);
 	struct item *item = replica_reach(replica, arrival->path);
 	if (!pull->visit->options.one_way && judgement.seen.version.kind == KIND_ABSENT)
 		leftovers_finish_removal(&pull->leftovers, pull->mirror, arrival);
@@ -280,8 +264,7 @@ static int take_batch(struct pull *pull, struct err *err)
 	return status;
 }
 
-/* Returns 1 with another arrival at the end of the batch, and 0 when the report is over. */
-static int next_arrival(struct delivery *delivery, struct stream *stream, struct err *err)
+int pull_next_arrival(struct delivery *delivery, struct stream *stream, struct err *err)
 {
 	struct message message;
 	if (stream_receive(&message, stream, err) < 0)
@@ -291,7 +274,7 @@ static int next_arrival(struct delivery *delivery, struct stream *stream, struct
 	return delivery_receive(delivery, stream, &message, err) < 0 ? -1 : 1;
 }
 
-static void start_delivery(struct delivery *delivery, const struct visit *visit)
+void pull_start_delivery(struct delivery *delivery, const struct visit *visit)
 {
 	delivery_init(delivery, &visit->mirror->replica, visit->mirror->dir_fd,
 		      visit->passage->record.name);
@@ -302,10 +285,10 @@ static void start_delivery(struct delivery *delivery, const struct visit *visit)
 enum pull_result pull_changes(struct visit *visit, struct stream *stream, struct err *err)
 {
 	struct pull pull = { .visit = visit, .mirror = visit->mirror };
-	start_delivery(&pull.delivery, visit);
+	pull_start_delivery(&pull.delivery, visit);
 	int found;
 	do {
-		found = next_arrival(&pull.delivery, stream, err);
+		found = pull_next_arrival(&pull.delivery, stream, err);
 		if ((found == 0 || (found > 0 && pull.delivery.count == DELIVERY_BATCH)) &&
 		    take_batch(&pull, err) < 0)
 			found = -1;
@@ -332,11 +315,11 @@ enum pull_result pull_bases(struct strv *refused, struct visit *visit, struct st
 {
 	struct mirror *mirror = visit->mirror;
 	AUTO_DELIVERY struct delivery delivery;
-	start_delivery(&delivery, visit);
+	pull_start_delivery(&delivery, visit);
 	delivery.files_left += sent;
 	enum pull_result result = PULL_DONE;
 	int found;
-	for (; (found = next_arrival(&delivery, stream, err)) > 0;
+	for (; (found = pull_next_arrival(&delivery, stream, err)) > 0;
 	     delivery_end_batch(&delivery, err)) {
 		const struct arrival *arrival = &delivery.arrivals[0];
 		struct item *item = replica_find(&mirror->replica, arrival->path);
@@ -358,55 +341,4 @@ enum pull_result pull_bases(struct strv *refused, struct visit *visit, struct st
 		}
 	}
 	return found < 0 ? PULL_FAILED : result;
-}
-
-void plan_add(json_t *plan, const char *path, const char *direction, const char *action,
-	      const char *reason)
-{
-	json_t *step = json_object();
-	json_set_name(step, "path", span_of(path));
-	json_object_update_new(step, json_pack("{s:s,s:s,s:s*}", "direction", direction, "action",
-					       action, "reason", reason));
-	json_array_append_new(plan, step);
-}
-
-const char *plan_action(const struct version *base, const struct version *now)
-{
-	return now->kind == KIND_ABSENT	 ? "delete" :
-	       base->kind == KIND_ABSENT ? "create" :
-					   "update";
-}
-
-/* Whether it merges shows only with the content at hand. */
-static bool may_merge(const struct visit *visit, const struct arrival *arrival,
-		      const struct judgement *judgement)
-{
-	return visit->merged && judgement->verdict == VERDICT_CONFLICT &&
-	       kind_is_file(arrival->base.kind) && kind_is_file(arrival->now.kind) &&
-	       kind_is_file(judgement->seen.version.kind);
-}
-
-int pull_plan(json_t *plan, struct visit *visit, struct stream *stream, struct err *err)
-{
-	AUTO_DELIVERY struct delivery delivery;
-	start_delivery(&delivery, visit);
-	int found;
-	while ((found = next_arrival(&delivery, stream, err)) > 0) {
-		const struct arrival *arrival = &delivery.arrivals[0];
-		struct judgement judgement = judge(visit->mirror, arrival);
-		if (judgement.verdict != VERDICT_AGREED && visit->options.one_way)
-			plan_add(plan, arrival->path, "pull", "skip", "workspaceAccess is ro");
-		else if (judgement.verdict == VERDICT_APPLY)
-			plan_add(plan, arrival->path, "pull",
-				 plan_action(&arrival->base, &arrival->now), NULL);
-		else if (may_merge(visit, arrival, &judgement))
-			plan_add(plan, arrival->path, "pull", "merge",
-				 "a conflict if the changes overlap");
-		else if (judgement.verdict != VERDICT_AGREED)
-			plan_add(plan, arrival->path, "pull",
-				 judgement.verdict == VERDICT_CONFLICT ? "conflict" : "skip",
-				 judgement.reason);
-		delivery_end_batch(&delivery, err);
-	}
-	return found;
 }

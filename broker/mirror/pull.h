@@ -2,6 +2,7 @@
 #pragma once
 
 #include "broker/mirror/visit.h"
+#include "sync/delivery.h"
 
 enum pull_result {
 	PULL_FAILED = -1, /* the report could not be read to its end */
@@ -11,15 +12,14 @@ enum pull_result {
 
 /* Takes what follows MSG_REPORT. A file that fails is noted in the outcome, and offered again. */
 enum pull_result pull_changes(struct visit *visit, struct stream *stream, struct err *err);
-/* As pull_changes(), but only appends to a dry run's plan. */
-int pull_plan(json_t *plan, struct visit *visit, struct stream *stream, struct err *err);
 /*
  * After a push of `sent` changes that takes nothing back: corrects the bases, and lists what did
  * not hold. Unless `is_retry`, it asks for another turn if a shortcut may have been the cause.
  */
 enum pull_result pull_bases(struct strv *refused, struct visit *visit, struct stream *stream,
 			    size_t sent, bool is_retry, struct err *err);
-/* Appends one step to a plan. reason may be NULL. */
-void plan_add(json_t *plan, const char *path, const char *direction, const char *action,
-	      const char *reason);
-const char *plan_action(const struct version *base, const struct version *now);
+
+/* Sets up a delivery within the visit's limits. */
+void pull_start_delivery(struct delivery *delivery, const struct visit *visit);
+/* Returns 1 with another arrival at the end of the batch, and 0 when the report is over. */
+int pull_next_arrival(struct delivery *delivery, struct stream *stream, struct err *err);

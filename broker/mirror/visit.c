@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "broker/mirror/merge.h"
+#include "broker/mirror/plan.h"
 #include "broker/mirror/pull.h"
 #include "broker/mirror/push.h"
 #include "sync/change.h"
@@ -276,7 +277,7 @@ int visit_plan(struct visit *visit, bool with_push, struct err *err)
 	AUTO_STREAM struct stream *stream = start_turn(
 		&report, visit, TURN_THOROUGH | TURN_NAMES_ONLY | TURN_EVERYTHING, false, err);
 	if (!stream || check_limit(&report, visit, err) < 0 ||
-	    pull_plan(pulls, visit, stream, err) < 0)
+	    plan_pull(pulls, visit, stream, err) < 0)
 		return -1;
 	size_t index;
 	json_t *step, *plan = json_array();
