@@ -50,6 +50,14 @@ format: ## format the C and Python sources
 reference: $(BUILD)/tests/unit/config/reference ## rewrite the config's key reference and schema
 	@$< --write
 
+# Raised by the first change to a stored format after a release.
+STORED_VERSION := 1
+.PHONY: stored-fixture
+stored-fixture: ## rewrite the newest fixture of the stored formats; needs root
+	@bash tests/deps.sh build sshd test
+	@$(MAKE) $(SUBMAKE_FLAGS) all
+	@$(run_python) tests/stored/make.py $(STORED_VERSION)
+
 demo: ## fix a small project in a sandbox on a throwaway sshd
 	@bash tests/deps.sh build sshd
 	@$(MAKE) $(SUBMAKE_FLAGS) all

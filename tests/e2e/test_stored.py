@@ -1,0 +1,139 @@
+"""What earlier versions stored still opens, and what a newer one stored is refused."""
+
+import ctypes
+import sqlite3
+import tarfile
+from contextlib import closing
+
+import pytest
+
+from harness.stored import FIXTURES, SITE, open_site, put_program
+
+ARCHIVES = sorted(FIXTURES.glob("v*.tar.gz"), key=lambda path: int(path.name[1:].split(".")[0]))
+MIRROR, REMOTE, CONTAINER = (("--agent", name) for name in ("mirror", "remote", "container"))
+NEWER = 99
+
+
+@pytest.fixture
+def unpack(lab, cleanup):
+    def unpack(archive):
+        broker = cleanup.enter_context(open_site(lab))
+        with tarfile.open(archive) as tar:
+            tar.extractall(SITE)
+        broker.account.adopt(broker.host_dir)
+        put_program("podman", "echo 'Error: no such container' >&2; exit 125")  # a stand-in
+        return broker
+
+    return unpack
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_a_stored_state_opens_whole(unpack, archive):
+    broker = unpack(archive)
+
+    def local(name):
+        return (broker.workspace / name).read_text()
+
+    assert "checkpoint" in broker.run("log").out
+    listed = {entry["agentId"]: entry for entry in broker.sandboxes()}
+    assert sorted(listed) == ["container", "mirror", "remote"]
+    assert listed["container"]["image"] == "localhost/sandbox-test:latest"
+
+    (run,) = broker.json("process", "list", *REMOTE)["sessions"]
+    assert (run["command"], run["exitReason"]) == ("sleep 1000", "lost")
+    diff = broker.run("diff", *REMOTE).out
+    assert "+later" in diff and "+pulled" in diff
+    saved = broker.json("checkpoint", "--list", *REMOTE)["checkpoints"]
+    (checkpoint,) = (entry["id"] for entry in saved if entry["message"] == "a result")
+    broker.run("restore", checkpoint, *REMOTE)
+    assert broker.sh("cat result; git log --format=%s", *REMOTE) == "saved\nfirst\n"
+
+    # Without the index, the file that `pull` changed here would be a conflict.
+    sync = broker.json("sync", *MIRROR)["sync"]
+    assert (sync["pushed"], sync["pulled"], sync["conflicts"]) == (1, 0, [])
+    assert broker.sh("cat draft; test ! -e held", *MIRROR) == "first\npulled\n"
+    assert broker.run("conflicts", "show", "both", *MIRROR).out == "sandbox\n"
+    for _ in range(2):
+        broker.run("sync", "--undo", *MIRROR)
+    assert (local("draft"), local("notes")) == ("first\n", "first\n")
+
+
+def number_at(offset):
+    return lambda data: data[:offset] + NEWER.to_bytes(4, "big") + data[offset + 4 :]
+
+
+def text_after(title):
+    return lambda data: data.replace(title + b"1", title + b"%d" % NEWER)
+
+
+def inside_zstd(change):
+    def convert(function, data, *level):
+        out = ctypes.create_string_buffer(1 << 16)
+        size = getattr(ctypes.CDLL("libzstd.so.1"), function)(
+            out, len(out), data, len(data), *level
+        )
+        return out.raw[:size]
+
+    return lambda data: convert("ZSTD_compress", change(convert("ZSTD_decompress", data)), 1)
+
+
+def by_sql(statement):
+    def change(data):
+        copy = SITE / "registry.copy"
+        copy.write_bytes(data)
+        with closing(sqlite3.connect(copy, isolation_level=None)) as registry:
+            registry.execute(statement)
+        return copy.read_bytes()
+
+    return change
+
+
+NEWER_SETTINGS = f"UPDATE sandboxes SET route = json_set(route, '$.version', {NEWER})"
+ROOT = "host/roots/agent-{}-*/state/"
+# The files, how to make them newer, and a command that needs them.
+FORMATS = {
+    "registry": ("gw/state/registry.db", by_sql(f"PRAGMA user_version = {NEWER}"), ["list"]),
+    "settings": (
+        "gw/state/registry.db",
+        by_sql(NEWER_SETTINGS),
+        ["recreate", "--force", *CONTAINER],
+    ),
+    "container": ("gw/state/containers/*/plan", number_at(0), ["ls", *CONTAINER]),
+    "index": ("gw/state/mirrors/*/index", number_at(4), ["sync", *MIRROR]),
+    "commit": ("gw/state/mirrors/*/git", number_at(0), ["sync", *MIRROR]),
+    "options": ("gw/state/mirrors/*/options", number_at(0), ["recreate", "--force", *MIRROR]),
+    "checkpoints": ("gw/state/checkpoints/format", text_after(b""), ["restore", *REMOTE]),
+    "checkpoint": ("gw/state/checkpoints/sandboxes/*/*", number_at(0), ["restore", *REMOTE]),
+    "history": ("gw/state/workspaces/*/history/*/log", number_at(4), ["sync", "--undo", *MIRROR]),
+    "conflict": ("gw/state/workspaces/*/conflicts/*.info", number_at(4), ["conflicts", *MIRROR]),
+    "holds": ("gw/state/workspaces/*/holds", number_at(0), ["sync", *MIRROR]),
+    "mark": (ROOT.format("remote") + "mark", text_after(b"root "), ["ls", *REMOTE]),
+    "manifest": (ROOT.format("remote") + "seed.manifest", number_at(4), ["diff", *REMOTE]),
+    "pack": (ROOT.format("remote") + "seed.pack", inside_zstd(number_at(4)), ["diff", *REMOTE]),
+    "host-index": (ROOT.format("mirror") + "index", number_at(4), ["sync", *MIRROR]),
+    "run": (ROOT.format("remote") + "runs/*", number_at(0), ["process", *REMOTE]),
+}
+# The call can do its work without these.
+ONLY_A_NOTICE = ("commit", "run")
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_newer_format_is_refused_and_left_alone(unpack, name):
+    pattern, make_newer, command = FORMATS[name]
+    broker = unpack(ARCHIVES[-1])
+    newer = {path: make_newer(path.read_bytes()) for path in SITE.glob(pattern)}
+    assert newer
+    for path, content in newer.items():
+        path.write_bytes(content)
+
+    result = broker.run(*command, status=0 if name in ONLY_A_NOTICE else 1)
+    assert "newer" in result.err or f"format {NEWER}" in result.err
+    assert name in ONLY_A_NOTICE or "fix: Upgrade sandbox-broker" in result.err
+    assert {path: path.read_bytes() for path in newer} == newer
+
+
+def test_newer_audit_lines_are_passed_on_with_their_version(unpack):
+    broker = unpack(ARCHIVES[-1])
+    log = broker.state / "audit.log"
+    log.write_bytes(text_after(b'"version":')(log.read_bytes()))
+    assert {entry["version"] for entry in broker.json("log")["entries"]} == {NEWER}
