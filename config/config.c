@@ -50,6 +50,19 @@ static void refuse_default_tools(struct issues *issues, const struct node *root)
 			   "Move `tools` to the top of the config, or into an agent's entry.");
 }
 
+/* Only a warning, since in YAML such a section may be there to hold an anchor. */
+static void warn_of_stray_blocks(struct strv *warnings, const struct node *root)
+{
+	static const char *const blocks[] = { "sandbox", "ssh",	 "isolation", "docker",
+					      "git",	 "sync", "prune" };
+	for (size_t i = 0; i < ARRAY_LEN(blocks); i++)
+		if (node_get(root, blocks[i]))
+			strv_addf(
+				warnings,
+				"`%s` has no effect at the top of the config: it belongs under %s",
+				blocks[i], i == 0 ? DEFAULTS_KEY : SANDBOX_KEY);
+}
+
 static int read_files(struct config *config, struct issues *issues, const struct caller *caller,
 		      struct err *err)
 {
@@ -68,6 +81,7 @@ static int read_files(struct config *config, struct issues *issues, const struct
 	config->root = variables_expand(&config->document, &config->warnings, issues, root, caller);
 	keys_validate(issues, &root_key, config->root);
 	refuse_default_tools(issues, config->root);
+	warn_of_stray_blocks(&config->warnings, config->root);
 	return 0;
 }
 

@@ -79,6 +79,12 @@ static size_t near_miss_distance(const char *ours, const char *written)
 static void check_unknown(struct validator *v, const struct key *section,
 			  const struct member *member)
 {
+	const struct key *sandbox = key_find(section->children, "sandbox");
+	if (sandbox && sandbox->children == sandbox_keys && key_find(sandbox_keys, member->key)) {
+		report(v, member->file, member->line, "Move it into the `sandbox` block beside it.",
+		       "is in the wrong place");
+		return;
+	}
 	size_t distance;
 	AUTO_FREE char *name = xmemdup(member->key, strcspn(member->key, "."));
 	const char *nearest = nearest_name(&distance, section->children, name);
@@ -232,6 +238,8 @@ static void check_number(struct validator *v, const struct key *key, const struc
 	buf_printf(&wanted, "%s %s", noun, positive ? "above 0" : "from 0");
 	if (key->max)
 		buf_printf(&wanted, " up to %.0f", max);
+	if (key->type != KEY_SIZE && value->kind == NODE_STRING)
+		buf_add_str(&wanted, ", not text");
 	expect(v, value, wanted.data);
 }
 

@@ -9,8 +9,12 @@
 
 /* Text counts towards the limit too, or aliases could multiply one long string. */
 #define BYTES_PER_VALUE 64
-#define NO_BREAK_SPACE "\xc2\xa0"
-#define WIDE_SPACE "\xe3\x80\x80"
+
+/* What web pages and word processors put for a space or a quote. To YAML they are letters. */
+static const char *const odd_spaces[] = { "\u00a0", "\u202f", "\u3000", NULL };
+static const char *const odd_quotes[] = { "\u2018", "\u2019", "\u201a", "\u201c",
+					  "\u201d", "\u201e", NULL };
+#define ODD_SPACE_HINT "Use an ordinary space, or put the text in quotes."
 
 struct anchor {
 	const char *name;
@@ -47,6 +51,43 @@ static void drop_event(struct reader *r)
 	yaml_event_delete(&r->event);
 }
 
+static bool has_any(const char *text, const char *const *marks,
+		    bool (*has)(const char *text, const char *mark))
+{
+	while (*marks && !has(text, *marks))
+		marks++;
+	return *marks;
+}
+
+/* After a colon it makes the key text, which the parser notices only on the next line. */
+static unsigned line_of_odd_space_after_key(const struct reader *r, unsigned failed_line)
+{
+	unsigned line = 1;
+	for (size_t i = 0; i < r->text.len && line <= failed_line; i++) {
+		line += r->text.data[i] == '\n';
+		if (r->text.data[i] != ':' || line + 1 < failed_line)
+			continue;
+		char next[4] = "";
+		for (size_t n = 0; n + 1 < sizeof(next) && i + 1 + n < r->text.len; n++)
+			next[n] = r->text.data[i + 1 + n];
+		if (has_any(next, odd_spaces, text_starts_with))
+			return line;
+	}
+	return 0;
+}
+
+static int fail_syntax(struct reader *r, const char *problem)
+{
+	unsigned line = (unsigned)r->parser.problem_mark.line + 1;
+	unsigned odd_line = line_of_odd_space_after_key(r, line);
+	if (odd_line)
+		return fail(r, odd_line, "a no-break or wide space follows the colon",
+			    ODD_SPACE_HINT);
+	return fail(r, line, problem,
+		    "Correct the YAML there; indent with spaces, never tabs, and quote text that "
+		    "holds punctuation.");
+}
+
 static int advance(struct reader *r)
 {
 	drop_event(r);
@@ -54,10 +95,7 @@ static int advance(struct reader *r)
 		return 0;
 	const char *problem = r->parser.problem ? r->parser.problem : "out of memory";
 	if (r->parser.error != YAML_READER_ERROR)
-		return fail(
-			r, (unsigned)r->parser.problem_mark.line + 1, problem,
-			"Correct the YAML there; indent with spaces, never tabs, and quote text "
-			"that holds punctuation.");
+		return fail_syntax(r, problem);
 	unsigned line = 1;
 	for (size_t i = 0; i < r->parser.problem_offset && i < r->text.len; i++)
 		line += r->text.data[i] == '\n';
@@ -113,12 +151,31 @@ static int check_tag(struct reader *r, const yaml_char_t *bytes)
 		    "Remove the tag, or quote text that starts with '!'.");
 }
 
+/* Taken as written, such a name would match nothing, and a key would move to the top level. */
+static int check_pasted(struct reader *r, const char *text)
+{
+	if (r->event.data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
+		return 0;
+	bool leads = has_any(text, odd_spaces, text_starts_with);
+	if (leads && r->event.start_mark.column == 0)
+		return fail(r, event_line(r), "this line is indented with a no-break or wide space",
+			    "Indent with ordinary spaces.");
+	if (leads || has_any(text, odd_spaces, text_ends_with))
+		return fail(r, event_line(r), "text starts or ends with a no-break or wide space",
+			    ODD_SPACE_HINT);
+	if (has_any(text, odd_quotes, text_starts_with) &&
+	    has_any(text, odd_quotes, text_ends_with))
+		return fail(r, event_line(r), "text is in typographic quotes",
+			    "Use straight quotes in their place, or around them to keep them.");
+	return 0;
+}
+
 static const struct node *read_scalar(struct reader *r)
 {
 	struct span text = { (const char *)r->event.data.scalar.value,
 			     r->event.data.scalar.length };
 	const char *tag = (const char *)r->event.data.scalar.tag;
-	if (check_tag(r, r->event.data.scalar.tag) < 0)
+	if (check_tag(r, r->event.data.scalar.tag) < 0 || check_pasted(r, text.data) < 0)
 		return NULL;
 	struct node *node = node_new(r->document, NODE_STRING, r->file, event_line(r));
 	if (tag ? !text_equal(tag, "!") && !text_equal(tag, YAML_STR_TAG) :
@@ -184,11 +241,6 @@ static int read_pair(struct members *own, struct members *merged, struct reader 
 		return -1;
 	if (!key->text.data || strlen(key->text.data) != key->text.len)
 		return fail(r, line, "a key must be text", "Put the key in quotes.");
-	/* Pasted from a web page, such an indent would quietly make this a key of the top level. */
-	if (plain && (text_starts_with(key->text.data, NO_BREAK_SPACE) ||
-		      text_starts_with(key->text.data, WIDE_SPACE)))
-		return fail(r, line, "this line is indented with a no-break or wide space",
-			    "Indent with ordinary spaces.");
 	const struct node *value = advance(r) < 0 ? NULL : read_value(r, depth);
 	if (!value)
 		return -1;

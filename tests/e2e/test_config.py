@@ -175,10 +175,27 @@ def test_init_writes_a_starter_once(local_broker, name, target):
         ("agents:\n\u00a0\u00a0defaults: {}\n", "c.yaml:2: this line is indented with a no-break"),
         ("agents:\n\tdefaults: {}\n", "never tabs"),
         ("agents.defaults.sandbox.mode: all\n", "nested key"),
+        ("session:\n  mainKey:\u00a0a\n  scope: global\n", "c.yaml:2: a no-break or wide space"),
+        ("tools: {deny: [write,\u00a0exec]}\n", "starts or ends with a no-break"),
+        ("tools:\n  deny:\n    - exec\u3000\n", "c.yaml:3: text starts or ends with"),
+        ("tools: {deny: [\u201cexec\u201d]}\n", "typographic quotes"),
+        ("tools: {exec: {backgroundMs: '50'}}\n", "not text"),
+        ("agents: {defaults: {sync: {exclude: [a]}}}\n", "defaults.sync is in the wrong place"),
+        ("agents: {entries: {a: {workspaceAccess: ro}}}\n", "into the `sandbox` block"),
     ],
 )
 def test_yaml_as_people_paste_it_names_the_cause(local_broker, text, cause):
     assert cause in explain(local_broker, text, name="c.yaml", status=1).err
+
+
+def test_odd_spaces_and_quotes_are_kept_where_they_are_meant(local_broker):
+    text = "session: {mainKey: a\u00a0b}\nother: ['\u201cc\u201d', \u201cd\u201d e, '\u00a0']\n"
+    assert "a\u00a0b" in explain(local_broker, text, name="c.yaml").out
+
+
+def test_explain_warns_of_a_block_at_the_top(local_broker):
+    warning = explain(local_broker, "{sync: {exclude: ['a']}}").err
+    assert "`sync` has no effect" in warning and "under agents.defaults.sandbox" in warning
 
 
 @pytest.mark.parametrize(
