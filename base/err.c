@@ -26,8 +26,10 @@ static const struct {
 	[ERR_LINK] = { "link", "Try again; the next call connects anew." },
 	[ERR_PROTOCOL] = { "protocol", "Run `sandbox shutdown` and try again." },
 	[ERR_VERSION] = { "version", "Upgrade sandbox-broker." },
-	[ERR_VANISHED] = { "vanished", "Run `sandbox recreate` to start from a fresh copy." },
-	[ERR_DRIFT] = { "drift", "Undo the config change, or run `sandbox recreate`." },
+	[ERR_VANISHED] = { "vanished",
+			   "Run `sandbox recreate --session KEY` to start from a fresh copy." },
+	[ERR_DRIFT] = { "drift",
+			"Undo the config change, or run `sandbox recreate --session KEY`." },
 	[ERR_UNSUPPORTED] = { "unsupported", "Use another backend or host." },
 	[ERR_CANCELLED] = { "cancelled", "Send the call again if it is still wanted." },
 };

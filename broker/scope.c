@@ -191,8 +191,26 @@ int scope_check_drift(const struct record *existing, const struct record *wanted
 	    !text_equal(existing->workspace, wanted->workspace)) {
 		err_set(err, ERR_DRIFT, "the shared sandbox mirrors %s, not %s",
 			existing->workspace, wanted->workspace);
-		err_hint(err, "Use that workspace or another scope, or run `sandbox recreate`.");
+		err_hint(err,
+			 "Use that workspace or another scope, or run `sandbox recreate --session "
+			 "%s`.",
+			 existing->name);
 		return settings_blame(settings, "workspace", err);
 	}
 	return check_fixed_keys(existing, wanted, settings, err);
+}
+
+int scope_blame_mode(const struct record *wanted, const struct settings *settings, struct err *err)
+{
+	bool in_place = text_equal(wanted->workspace_mode, RECORD_IN_PLACE);
+	if (record_works_in_place(wanted))
+		err_hint(err, "The sandbox works in the local folder itself, so its changes and "
+			      "commits are there already.");
+	else if (in_place)
+		err_hint(err, "`sandbox cp` copies files in and out of a private workspace.");
+	else if (text_equal(wanted->workspace_mode, workspace_mode_name(WORKSPACE_REMOTE)))
+		err_hint(err, "Use `sandbox pull` and `sandbox push`, or mirror mode.");
+	else
+		err_hint(err, "A mirror's changes come back by themselves; see `sandbox sync`.");
+	return settings_blame(settings, in_place ? "backend" : "workspaceMode", err);
 }

@@ -69,7 +69,7 @@ static void reader_clear(struct reader *reader)
 static int damaged(struct err *err)
 {
 	err_set(err, ERR_PROTOCOL, "the seed's manifest is damaged");
-	return err_hint(err, "Copy out what you need, then run `sandbox recreate`.");
+	return err_hint(err, "Copy out what you need, then run `sandbox recreate --session KEY`.");
 }
 
 /* Adds to the digest, and drops, what has been read. */

@@ -58,8 +58,10 @@ int sources_watch(struct source_watch *watch, const struct plan *plan, struct er
 				"the container mounts %s, which has gone or now leads through a "
 				"symlink",
 				source);
-			return err_hint(err, "Put it back, or give up the sandbox's own files with "
-					     "`sandbox recreate --discard`.");
+			return err_hint(err,
+					"Put it back, or give up the sandbox's own files with "
+					"`sandbox recreate --session %s --discard`.",
+					path_leaf(plan->folder));
 		}
 		if (status < 0)
 			return -1;

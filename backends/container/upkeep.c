@@ -3,6 +3,7 @@
 #include "backends/container/folder.h"
 #include "backends/container/sources.h"
 #include "backends/container_protocol.h"
+#include "base/path.h"
 #include "base/random.h"
 #include "base/text.h"
 
@@ -108,7 +109,8 @@ static int is_expendable(const struct plan *made, int state, const char *change,
 		err_set(err, ERR_DRIFT,
 			"%s, and a new container would lose what this one's writable root holds",
 			change);
-		err_hint(err, "Change it back, or run `sandbox recreate`.");
+		err_hint(err, "Change it back, or run `sandbox recreate --session %s`.",
+			 path_leaf(made->folder));
 		return 0;
 	}
 	if (state != PREMISES_RUNNING)
@@ -153,7 +155,8 @@ static int check_same_user(const struct plan *made, const struct plan *wanted, s
 		return 0;
 	err_set(err, ERR_DRIFT,
 		"the container's user has changed, and the sandbox's files belong to the old one");
-	err_hint(err, "Change docker.user back, or run `sandbox recreate`.");
+	err_hint(err, "Change docker.user back, or run `sandbox recreate --session %s`.",
+		 path_leaf(made->folder));
 	return err_key(err, SANDBOX_KEY ".docker.user");
 }
 

@@ -12,10 +12,7 @@ static int check_remote(const struct record *wanted, const struct call *call, st
 		return 0;
 	err_set(err, ERR_UNSUPPORTED, "%s is for remote mode, and the workspace mode is %s",
 		call->method, wanted->workspace_mode);
-	err_hint(err, record_is_mirrored(wanted) ?
-			      "A mirror's changes come back by themselves; see `sandbox sync`." :
-			      "The sandbox works in the local folder itself.");
-	return settings_blame(call->settings, "workspaceMode", err);
+	return scope_blame_mode(wanted, call->settings, err);
 }
 
 /* `allowed` has a bit for each workspace access that the method makes sense under. */

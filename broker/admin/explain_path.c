@@ -6,6 +6,7 @@
 #include "broker/admin/admin.h"
 #include "broker/mirror/workspace.h"
 #include "broker/params.h"
+#include "broker/scope.h"
 #include "sync/gateway/holds.h"
 
 #include <fcntl.h>
@@ -61,6 +62,18 @@ static json_t *describe(const char *path, const struct rule_explanation *why, co
 	return answer;
 }
 
+/* Lest "ignored" be read as "hidden" where nothing is copied. */
+static void note_if_in_place(struct call *call)
+{
+	struct err unknown;
+	const struct backend *backend = scope_backend(call->settings, &unknown);
+	if (backend && backend->in_place && call->settings->access != ACCESS_NONE)
+		call_notice(call,
+			    "the %s backend uses the workspace in place, so commands see ignored "
+			    "files too",
+			    backend->name);
+}
+
 static int explain(struct call *call, struct rules *rules, const char *path, bool is_folder,
 		   struct err *err)
 {
@@ -72,6 +85,8 @@ static int explain(struct call *call, struct rules *rules, const char *path, boo
 	    rules_explain(&why, rules, path, is_folder, err) < 0)
 		return -1;
 	call_set(call, "path", describe(path, &why, rules_forbid(rules, path, is_folder)));
+	if (why.ignored)
+		note_if_in_place(call);
 	/* Once more, for the warnings about the rule files on the way. */
 	if (rules_refresh(&warnings, rules, &options, err) < 0)
 		return -1;

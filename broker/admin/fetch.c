@@ -13,8 +13,9 @@ static int check_fetchable(struct call *call, struct err *err)
 	if (scope_of_call(&wanted, call, err) < 0)
 		return -1;
 	if (text_equal(wanted.workspace_mode, RECORD_IN_PLACE)) {
-		err_set(err, ERR_UNSUPPORTED, "there is nothing to fetch: the sandbox is local");
-		return err_hint(err, "Fetching is for a sandbox on another host.");
+		err_set(err, ERR_UNSUPPORTED, "there is nothing to fetch: the workspace mode is %s",
+			wanted.workspace_mode);
+		return scope_blame_mode(&wanted, call->settings, err);
 	}
 	int found = registry_find(&existing, call->broker->registry, wanted.name, err);
 	if (found != 0)

@@ -13,10 +13,7 @@ static int check_mirrored(struct call *call, struct err *err)
 		return 0;
 	err_set(err, ERR_UNSUPPORTED, "there is nothing to sync: the workspace mode is %s",
 		wanted.workspace_mode);
-	err_hint(err, "Syncing is for a sandbox on another host with workspaceMode mirror. In "
-		      "remote mode, "
-		      "use `sandbox pull` and `sandbox push`.");
-	return settings_blame(call->settings, "workspaceMode", err);
+	return scope_blame_mode(&wanted, call->settings, err);
 }
 
 static int sync_now(struct call *call, bool dry_run, struct err *err)

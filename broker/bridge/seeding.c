@@ -102,13 +102,18 @@ static void report(const struct seeding *seeding)
 	if (seeding->skipped > PATHS_NAMED)
 		call_notice(seeding->call, "the seed left out %zu more",
 			    seeding->skipped - PATHS_NAMED);
-	if (files + folders > 0)
-		call_notice(seeding->call,
-			    "the seed left out %zu ignored file%s and %zu ignored folder%s (%s%s); "
-			    "`sandbox explain --path PATH` names the rule",
-			    files, files == 1 ? "" : "s", folders, folders == 1 ? "" : "s",
-			    seeding->ignored_names.data,
-			    files + folders > PATHS_NAMED ? ", ..." : "");
+	if (files + folders == 0)
+		return;
+	AUTO_BUF struct buf counts = { 0 };
+	if (files > 0)
+		buf_printf(&counts, "%zu ignored file%s", files, files == 1 ? "" : "s");
+	if (folders > 0)
+		buf_printf(&counts, "%s%zu ignored folder%s", files > 0 ? " and " : "", folders,
+			   folders == 1 ? "" : "s");
+	call_notice(seeding->call,
+		    "the seed left out %s (%s%s); `sandbox explain --path PATH` names the rule",
+		    counts.data, seeding->ignored_names.data,
+		    files + folders > PATHS_NAMED ? ", ..." : "");
 }
 
 static int store_mirror(struct seeding *seeding, const char *sandbox, struct err *err)

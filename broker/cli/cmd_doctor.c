@@ -84,7 +84,7 @@ static const struct example examples[] = {
 
 const struct command command_doctor = {
 	.name = "doctor",
-	.summary = "Test each step from the config to the host",
+	.summary = "Test each step from the config to a running worker",
 	.details = "It logs in anew, makes no sandbox, and exits 1 if a step fails.",
 	.examples = examples,
 	.run = run,

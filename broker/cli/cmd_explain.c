@@ -30,7 +30,7 @@ static const struct fact sandbox_facts[] = {
 	{ "Workspace access", "workspaceAccess", NULL },
 	{ "Workspace mode", "workspaceMode", NULL },
 	{ "Local workspace", "effectiveHostWorkspaceRoot", NULL },
-	{ "Private workspaces", "workspaceRoot", NULL },
+	{ "Roots are kept in", "workspaceRoot", NULL },
 	{ "Root on the host", "remoteRoot", "not made yet" },
 	{ "Commands start in", "runtimeWorkdir", "/workspace, if the host has bubblewrap" },
 	{ "Drift", "drift", NULL },

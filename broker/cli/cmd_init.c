@@ -27,7 +27,7 @@ static const struct starter_line {
 	  .comment = "With no `workspace` here, it is the project that you run `sandbox` in." },
 	{ .depth = 2, .key = "sandbox" },
 	{ 3, false, "Which sessions are sandboxed: all, non-main or off.", "mode", "all", "all" },
-	{ 3, false, "Where: local, docker or podman (this machine), or ssh with ssh.target.",
+	{ 3, false, "Where: local, docker or podman (this machine), ssh (a host), or openshell.",
 	  "backend", "local", "ssh" },
 	{ 3, false, "One sandbox per session, per agent, or one shared.", "scope", "agent",
 	  "agent" },
@@ -37,7 +37,9 @@ static const struct starter_line {
 	  "mirror" },
 	{ .depth = 3, .key = "ssh", .remote_only = true },
 	{ 4, true, "Your ssh-agent, default keys and known_hosts are used.", "target", "", "" },
-	{ .depth = 3, .key = "isolation" },
+	{ .depth = 3,
+	  .key = "isolation",
+	  .comment = "The jail of local and ssh. Containers take a `docker` block instead." },
 	{ 4, false, "none, open, or allowlist with a list allowHosts.", "network", "none", "none" },
 };
 

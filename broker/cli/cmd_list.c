@@ -71,7 +71,8 @@ static int run(const struct invocation *invocation, struct err *err)
 }
 
 static const struct option_spec options[] = {
-	{ .name = "remote", .help = "Also search the hosts for this owner's unrecorded sandboxes" },
+	{ .name = "remote",
+	  .help = "Also search the SSH hosts for unrecorded and abandoned roots" },
 	{ 0 },
 };
 

@@ -24,7 +24,6 @@ static const struct example examples[] = {
 
 const struct command command_push = {
 	.name = "push",
-	.usage = "",
 	.summary = "Send local changes to a remote-mode sandbox",
 	.details =
 		"A file that the sandbox has changed too is left alone, and the exit status is 1:\n"

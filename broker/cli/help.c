@@ -38,8 +38,11 @@ static void add_examples(struct buf *out, const struct example *example)
 
 static void add_overview(struct buf *out)
 {
-	buf_add_str(out, "Usage: sandbox [OPTIONS] COMMAND [ARGS]\n\n"
-			 "Run an agent's tools in a sandbox, on this machine or on an SSH host.\n");
+	buf_add_str(
+		out,
+		"Usage: sandbox [OPTIONS] COMMAND [ARGS]\n\n"
+		"Run an agent's tools in a sandbox: on this machine, on an SSH host, in Docker\n"
+		"or Podman, or in OpenShell.\n");
 	for (const struct command_group *group = command_groups; group->title; group++) {
 		output_add_heading(out, group->title);
 		for (const struct command *const *row = group->commands; *row; row++)

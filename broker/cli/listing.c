@@ -15,6 +15,17 @@ static void add_state(struct buf *out, const json_t *sandbox, const char *key)
 		output_add_member(out, sandbox, key);
 }
 
+/* The key's last part is a hash of the workspace, which has a column of its own. */
+static void add_scope(struct buf *out, const json_t *sandbox, const char *key)
+{
+	output_add_member(out, sandbox, key);
+	const char *last = NULL;
+	for (const char *at = buf_str(out); (at = strstr(at, ":workspace:")); at++)
+		last = at;
+	if (last)
+		buf_truncate(out, (size_t)(last - out->data));
+}
+
 static void add_unsaved(struct buf *out, const json_t *sandbox, const char *key)
 {
 	const json_t *unsaved = json_object_get(sandbox, key);
@@ -101,7 +112,7 @@ void listing_render(struct buf *out, const json_t *sandboxes)
 		{ "STATE", "state", add_state },
 		{ "BACKEND", "backendId", output_add_member },
 		{ "TARGET", "target", output_add_member },
-		{ "SCOPE", "sessionKey", output_add_member },
+		{ "SCOPE", "sessionKey", add_scope },
 		{ "MADE", "createdAtMs", listing_add_age },
 		{ "USED", "lastUsedAtMs", listing_add_age },
 		{ "UNSAVED", "unsaved", add_unsaved },

@@ -369,7 +369,7 @@ def test_a_rebuilt_image_holds_unless_the_root_is_writable(broker, engine):
     broker.configure(docker={"readOnlyRoot": False, "user": "0:0"})
     broker.sh("touch /bin/installed")
     broker.configure(docker={"image": IMAGE})
-    assert "`sandbox recreate`" in refusal(broker)
+    assert "`sandbox recreate --session agent-main-" in refusal(broker)
     broker.configure(docker={"image": image})
     broker.sh("test -e /bin/installed")
 
@@ -415,7 +415,7 @@ def test_another_users_files_are_saved_and_removed_where_they_were_made(make_bro
     root = broker.remote_root()
     assert (root / "workspace/dir").stat().st_uid != broker.account.uid
     broker.configure(docker={"user": "99:99"})
-    assert "`sandbox recreate`" in broker.run("ls", status=1).err
+    assert "`sandbox recreate --session agent-main-" in broker.run("ls", status=1).err
 
     elsewhere = {"DOCKER_HOST": f"unix://{broker.dir}/no-engine.sock"}
     (removed,) = broker.json("recreate", "--all", "--force", env=elsewhere)["sandboxes"]

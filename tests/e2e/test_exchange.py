@@ -196,6 +196,14 @@ def test_a_vanished_root_is_reported_and_deletes_nothing(ssh_broker):
     assert (broker.workspace / "a").read_text() == "1"
 
 
+@pytest.mark.parametrize(("access", "fix"), [("rw", "there already"), ("none", "`sandbox cp`")])
+def test_in_place_they_name_the_backend_and_what_to_do(local_broker, access, fix):
+    local_broker.configure(workspaceAccess=access)
+    for command in ("diff", "pull", "push", "sync", "fetch"):
+        error = local_broker.json(command, status=1)["error"]
+        assert fix in error["hint"] and error["configKey"].endswith(".backend"), command
+
+
 def test_they_say_where_they_do_not_apply(ssh_broker):
     assert "there is no sandbox" in ssh_broker.run("pull", status=1).err
     assert ssh_broker.sandboxes() == []

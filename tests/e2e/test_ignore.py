@@ -51,6 +51,14 @@ def test_every_source_of_rules_counts_in_a_seed(make_broker, mode):
     assert files(broker) == sent
 
 
+def test_only_a_copied_workspace_keeps_ignored_files_from_commands(broker):
+    broker.put({".gitignore": ".env\n", ".env": "x"})
+    listed = broker.run("exec", "ls", "-A")
+    warned = "commands see ignored files" in broker.run("explain", "--path", ".env").err
+    assert (".env" in listed.out) == warned == (broker.backend == "local")
+    assert ("left out 1 ignored file (.env)" in listed.err) != warned
+
+
 def test_an_ignored_file_stays_on_its_side(mirror):
     mirror.put({".gitignore": ".env\nnode_modules/\n", "app/.env": "mine", "app/a.js": ""})
     mirror.sh("mkdir node_modules; echo x >node_modules/m; echo theirs >app/.env")

@@ -260,7 +260,7 @@ def test_list_shows_state_unsaved_work_and_drift(ssh_broker, change):
     ssh_broker.configure(**change)
     for _ in range(2):
         shown = ssh_broker.run("list").out
-        assert "asleep" in shown and "2 files" in shown
+        assert "asleep" in shown and "2 files" in shown and " agent:main " in shown
         assert f"was made with {next(iter(change))}" in shown
 
 
