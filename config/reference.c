@@ -19,8 +19,8 @@ static const struct {
 	[KEY_SIZE] = { "size", "{\"type\": [\"string\", \"number\"]}" },
 	[KEY_LIST] = { "list", "{\"type\": \"array\", \"items\": {\"type\": \"string\"}}" },
 	[KEY_MAP] = { "map", "{\"type\": [\"object\", \"null\"]}" },
-	[KEY_SECRET] = { "text or [ref](#secrets)", "{\"anyOf\": [{\"type\": \"string\"}, "
-						    "{\"$ref\": \"#/definitions/secretRef\"}]}" },
+	[KEY_SECRET] = { "text or [ref](secrets.md)", "{\"anyOf\": [{\"type\": \"string\"}, "
+						      "{\"$ref\": \"#/definitions/secretRef\"}]}" },
 };
 
 static bool is_described(const struct key *key)
@@ -44,6 +44,8 @@ static void add_row(struct buf *out, const struct key *key, const char *name)
 		buf_printf(out, "%s`%s`", i ? ", " : "", key->choices[i]);
 	if (is_described(key))
 		buf_add_str(out, types[key->type].words);
+	else if (key->type == KEY_ANY)
+		buf_add_str(out, key->flags & KEY_BY_NAME ? "map" : "text or number");
 	json_auto_t *fallback = default_of(key);
 	AUTO_FREE char *dumped = fallback ? json_dumps(fallback, JSON_ENCODE_ANY) : NULL;
 	buf_add_str(out, " | ");

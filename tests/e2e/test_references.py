@@ -1,4 +1,4 @@
-"""docs/api.md and docs/cli.md name everything that the program has."""
+"""The docs name everything that the program has, their links resolve and their configs load."""
 
 import re
 
@@ -6,6 +6,7 @@ from harness import REPO
 
 API = (REPO / "docs/api.md").read_text()
 CLI = (REPO / "docs/cli.md").read_text()
+PAGES = [*REPO.glob("*.md"), *REPO.glob("docs/*.md")]
 # The conventions and the part on raw data describe these once for all methods.
 SHARED_PARAMS = {"pathBase64", "attach"}
 
@@ -55,3 +56,45 @@ def test_every_command_and_option_is_described():
         for table in re.findall(r"struct option_spec \w+\[\] = \{(.*?)\n\};", text, re.DOTALL):
             options = {f"--{name}" for name in re.findall(r'\.name = "([\w-]+)"', table)}
             assert options <= words, file.name
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub names them, where a repeated heading gets a number."""
+    found = []
+    for heading in re.findall(r"^#+ (.*)", prose(page), re.MULTILINE):
+        text = re.sub(r"\]\([^)]*\)", "", heading)
+        found.append(re.sub(r"[^\w -]", "", text).lower().replace(" ", "-"))
+    return {*found, *(f"{name}-{n}" for name in found for n in range(1, found.count(name)))}
+
+
+def test_every_relative_link_and_anchor_resolves():
+    checked, broken = 0, []
+    for page in PAGES:
+        for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose(page)):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            checked += 1
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
+    assert checked > 100 and not broken
+
+
+def test_every_config_in_the_docs_loads_and_takes_effect(local_broker):
+    blocks = [
+        (f"{page.stem}.{language}", text)
+        for page in PAGES
+        for language, text in re.findall(r"```(yaml|json5)\n(.*?)```", page.read_text(), re.DOTALL)
+        if page.name != "openclaw.md"  # its backend is the plugin, which only OpenClaw knows
+    ]
+    assert len(blocks) > 10
+    for name, text in blocks:
+        (local_broker.dir / name).write_text(text)
+        # An excerpt without a backend is read as one for ssh. `explain` contacts no host.
+        target = [] if "backend" in text else ["--target", "host.invalid"]
+        found = local_broker.json("--config", local_broker.dir / name, *target, "explain")
+        stray = [notice for notice in found.get("notices", []) if "no effect" in notice]
+        assert not found["unusedKeys"] and not stray, name
