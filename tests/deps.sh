@@ -24,6 +24,8 @@ build libsqlite3-dev       library sqlite3
 build libzstd-dev          library libzstd
 build libxxhash-dev        library libxxhash
 build libutf8proc-dev      library libutf8proc
+run   bubblewrap           command bwrap
+run   openssh-client       command ssh
 cross gcc-${cross_arch/_/-}-linux-gnu command $cross_arch-linux-gnu-gcc
 qemu  qemu-user            command qemu-$cross_arch
 sshd  openssh-server       file    /usr/sbin/sshd
@@ -116,7 +118,7 @@ fi
 for set in "$@"; do
 	[[ $PACKAGES == *$'\n'"$set "* ]] ||
 		fail "There is no set '$set'." \
-			"Use build, cross, deb, sshd, test, qemu, bench, fuzz, lint or openclaw."
+			"Use build, run, cross, deb, sshd, test, qemu, bench, fuzz, lint or openclaw."
 done
 mapfile -t missing < <(missing_from "$@")
 ((${#missing[@]} == 0)) || "$action" "${missing[@]}"

@@ -15,8 +15,8 @@ endif
 .PHONY: deps unit-tests test test-asan test-openclaw lint format reference demo bench help
 .PHONY: fuzz fuzzers
 
-DEPS ?= build
-deps: ## install the Debian packages for building (DEPS=cross for the other processor's worker)
+DEPS ?= build run
+deps: ## install the Debian packages to build and run (DEPS=cross for the other processor's worker)
 	@CROSS_ROOT='$(CROSS_ROOT)' bash tests/deps.sh $(DEPS)
 
 unit-tests: $(UNIT_TESTS)
