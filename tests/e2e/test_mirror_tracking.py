@@ -4,13 +4,13 @@ import ctypes
 import mmap
 import os
 import signal
-import subprocess
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from harness import Account, Unavailable, wait_for
+from harness import Account, inotify, wait_for
 from harness.mirror import MIB, Mirror, counts, noise, tree
 
 both_sides = pytest.mark.parametrize("side", ["local", "remote"])
@@ -129,30 +129,7 @@ def test_changes_are_seen_after_the_event_queue_overflowed(mirror, side):
 
 @pytest.fixture
 def limit_inotify(lab, cleanup):
-    """Makes a user namespace with all ids and a lower limit, and returns the way into it."""
-
-    def make(name, value):
-        lab.need_mounts("a user namespace with every account")
-        argv = ["unshare", "--user", "sh", "-c", "echo; read line"]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        holder = cleanup.enter_context(subprocess.Popen(argv, **pipes))
-        if not holder.stdout.readline():
-            raise Unavailable("this machine allows no user namespace")
-        for kind in ("uid", "gid"):
-            Path(f"/proc/{holder.pid}/{kind}_map").write_text("0 0 65536")
-
-        def enter(account=None):
-            with open(f"/proc/{holder.pid}/ns/user") as namespace:
-                assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
-            Path("/proc/sys/user", name).write_text(str(value))
-            if account:
-                os.setgroups([])
-                os.setgid(account.gid)
-                os.setuid(account.uid)
-
-        return enter
-
-    return make
+    return partial(inotify.limited, lab, cleanup)
 
 
 def watches(pid):
@@ -176,6 +153,18 @@ def test_both_sides_scan_when_inotify_runs_out(limit_inotify, make_sshd, make_br
         mirror.exec("for d in d*; do mkdir -p $d/new; cp $d/sub/f $d/new/copy; done")
         assert {(mirror.local / f"d{i}/new/copy").read_text() for i in range(8)} == {turn}
     mirror.assert_settled()
+
+
+def test_cells_leave_half_of_the_inotify_instances(limit_inotify, make_sshd, make_broker):
+    on_host = limit_inotify("max_inotify_instances", 4)
+    sshd = make_sshd(mount=lambda _: on_host())
+    broker = make_broker(sshd=sshd, scope="session", workspaceMode="mirror")
+    api = broker.api()
+    for turn in "12":
+        for name in "abcde":
+            api.call("exec", session=name, command=f"printf {turn} > {name}")
+            assert (broker.workspace / name).read_text() == turn
+    assert inotify.instances(sshd.pids()) <= 2
 
 
 @both_sides

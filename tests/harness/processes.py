@@ -69,15 +69,20 @@ def _uses(pid: int, prefix: str) -> bool:
     return False
 
 
-def end_trees(pids: list[int]) -> None:
-    """Kill these processes and their descendants, and wait until they are gone."""
+def with_descendants(pids: list[int]) -> list[int]:
     children: dict[int, list[int]] = {}
     for pid in _all_pids() if pids else []:
         if fields := _status_fields(pid):
             children.setdefault(int(fields[1]), []).append(pid)
-    doomed = list(pids)
-    for pid in doomed:
-        doomed += children.pop(pid, [])
+    found = list(pids)
+    for pid in found:
+        found += children.pop(pid, [])
+    return found
+
+
+def end_trees(pids: list[int]) -> None:
+    """Kill these processes and their descendants, and wait until they are gone."""
+    doomed = with_descendants(pids)
     for pid in doomed:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from . import mounts
 from .lab import SYSTEM_PATH, Account, Lab, Unavailable, remove_tree
-from .processes import end_trees, end_users_of
+from .processes import end_trees, end_users_of, with_descendants
 from .waiting import PATIENCE, wait_for
 
 _SSHD = "/usr/sbin/sshd"
@@ -205,6 +205,10 @@ class Sshd:
         self.stop()
         end_users_of(self.dir)
         remove_tree(self.dir)
+
+    def pids(self) -> list[int]:
+        """The server and all that runs below it, which includes cells while their link lasts."""
+        return with_descendants([self._process.pid] if self._process else [])
 
     def home(self, account: Account | None = None) -> Path:
         return self._homes[account or self.lab.default_account]

@@ -1,5 +1,6 @@
 #include "backends/worker/cell/mirror.h"
 
+#include "backends/worker/cell/watch_permit.h"
 #include "backends/worker/fixtures.h"
 #include "backends/worker/root.h"
 #include "base/clock.h"
@@ -13,14 +14,24 @@
 
 #include <fcntl.h>
 
-/* An account has only 128 inotify instances, which its other programs need too. */
+/* After this, another cell may need the permit more. */
 #define WATCH_IDLE_MS MINUTE_MS
 
 void mirror_init(struct mirror *mirror)
 {
-	*mirror =
-		(struct mirror){ .lock = PTHREAD_MUTEX_INITIALIZER, .tree_fd = -1, .state_fd = -1 };
+	*mirror = (struct mirror){
+		.lock = PTHREAD_MUTEX_INITIALIZER, .tree_fd = -1, .state_fd = -1, .permit_fd = -1
+	};
 	cond_init(&mirror->pushed);
+}
+
+void mirror_watch(struct mirror *mirror)
+{
+	if (!mirror->watcher && (mirror->permit_fd = watch_permit_take()) >= 0)
+		mirror->watcher = watcher_new();
+	if (!mirror->watcher)
+		fd_drop(&mirror->permit_fd);
+	scan_use_watcher(&mirror->replica, mirror->watcher);
 }
 
 void mirror_rest_if_idle(struct mirror *mirror)
@@ -30,6 +41,7 @@ void mirror_rest_if_idle(struct mirror *mirror)
 	if (mirror->watcher && clock_now_ms() - mirror->used_ms > WATCH_IDLE_MS) {
 		scan_use_watcher(&mirror->replica, NULL);
 		watcher_free(mem_take(&mirror->watcher));
+		fd_drop(&mirror->permit_fd);
 	}
 	pthread_mutex_unlock(&mirror->lock);
 }

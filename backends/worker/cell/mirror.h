@@ -20,6 +20,7 @@ struct mirror {
 	/* The push in hand met a change of the sandbox's, or lacked content. */
 	bool clashed;
 	struct watcher *watcher;
+	int permit_fd; /* held with the watcher */
 	int64_t used_ms;
 	/* The next report, as far as it is known. */
 	struct report report;
@@ -47,4 +48,6 @@ int mirror_report(struct mirror_turn *turn, struct err *err);
 
 /* Opens the mirror, or checks that its folder is still the one that was opened. */
 int mirror_attach(struct mirror *mirror, const struct place *place, struct err *err);
+/* Takes an inotify instance, if it has none and one can be spared. */
+void mirror_watch(struct mirror *mirror);
 void mirror_skip(struct mirror *mirror, const char *path, const char *reason);

@@ -81,9 +81,7 @@ static int prepare(struct buf *head, struct changes *changes, int *tree_fd,
 	struct mirror *mirror = turn->mirror;
 	struct report *report = &mirror->report;
 	LOCK_SCOPE(&mirror->lock);
-	if (!mirror->watcher)
-		mirror->watcher = watcher_new();
-	scan_use_watcher(&mirror->replica, mirror->watcher);
+	mirror_watch(mirror);
 	/* Checked after the scan: a root that is being removed must not pass for deleted files. */
 	if (scan_refresh(&mirror->replica,
 			 mirror->rules_changed || (turn->turn.flags & TURN_THOROUGH), err) < 0 ||
