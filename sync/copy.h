@@ -11,6 +11,9 @@
 #include "base/stream.h"
 
 #define COPY_TOP "_"
+/* Of one copy. Each side checks for itself, the sender before it reads a file. */
+#define COPY_MAX_GIB 256
+#define COPY_MAX_ENTRIES 10000000
 
 enum { MSG_COPY_ENTRY = 94, MSG_COPY_SKIPPED };
 
@@ -31,6 +34,7 @@ struct copy {
 	bool wants_folder;
 
 	uint64_t files, bytes; /* so far; symlinks count as files */
+	uint64_t entries;
 	int64_t reported_ms;
 };
 
@@ -42,5 +46,7 @@ int copy_send(struct copy *copy, int fd, struct err *err);
  */
 int copy_receive(struct copy *copy, int root_fd, const char *path, struct err *err);
 
+/* For both sides: fails if the entries so far, or this many more bytes, are over the limit. */
+int copy_check_limits(const struct copy *copy, uint64_t bytes, struct err *err);
 /* For both sides: adds to the totals. */
 void copy_count(struct copy *copy, uint64_t files, uint64_t bytes);

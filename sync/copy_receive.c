@@ -50,6 +50,8 @@ static int receive_content(struct arrival *arrival, int fd, struct err *err)
 			return 0;
 		if (message.type != MSG_DATA)
 			return stream_unexpected(&message, err);
+		if (copy_check_limits(arrival->copy, message.payload.len, err) < 0)
+			return -1;
 		if (fd_write_all(fd, message.payload.data, message.payload.len) < 0)
 			return cannot_create(arrival, err);
 		copy_count(arrival->copy, 0, message.payload.len);
@@ -158,7 +160,9 @@ static int take_entry(struct copy *copy, int root_fd, const char *top, struct wi
 	entry_get(&entry, wire);
 	const char *path = wire->bad ? NULL : path_below(entry.path, COPY_TOP);
 	wire->bad = !path || has_withheld_name(path) || (!*path && entry.kind == ENTRY_SYMLINK);
+	copy->entries++;
 	if (wire_finish(wire, "entry of a copy", err) < 0 || !path ||
+	    copy_check_limits(copy, 0, err) < 0 ||
 	    (copy->admit && copy->admit(copy, path, err) < 0))
 		return -1;
 	if (!*path && copy->wants_folder && entry.kind != ENTRY_FOLDER) {

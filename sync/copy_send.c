@@ -16,6 +16,20 @@ struct sender {
 	char block[STREAM_CHUNK];
 };
 
+int copy_check_limits(const struct copy *copy, uint64_t bytes, struct err *err)
+{
+	if (copy->entries > COPY_MAX_ENTRIES)
+		err_set(err, ERR_LIMIT,
+			"%.1024s has over %d files and folders, the limit of a copy", copy->name,
+			COPY_MAX_ENTRIES);
+	else if (copy->bytes + bytes > (uint64_t)COPY_MAX_GIB * KIB * MIB)
+		err_set(err, ERR_LIMIT, "%.1024s is over %d GiB, the limit of a copy", copy->name,
+			COPY_MAX_GIB);
+	else
+		return 0;
+	return err_hint(err, "Copy it in parts.");
+}
+
 void copy_count(struct copy *copy, uint64_t files, uint64_t bytes)
 {
 	copy->files += files;
@@ -54,6 +68,10 @@ static bool filter(void *context, const char *path, bool is_folder)
 static int send_entry(struct copy *copy, const char *path, const struct stat *status,
 		      const char *target, struct err *err)
 {
+	copy->entries++;
+	if (copy_check_limits(copy, S_ISREG(status->st_mode) ? (uint64_t)status->st_size : 0, err) <
+	    0)
+		return -1;
 	AUTO_FREE char *whole = path_join(COPY_TOP, path);
 	struct entry entry = { .path = whole,
 			       .kind = S_ISDIR(status->st_mode) ? ENTRY_FOLDER :

@@ -41,6 +41,17 @@ def test_mistakes_are_named(broker):
     assert "outside" in broker.run("cp", str(broker.workspace / "f"), ":../x", status=1).err
 
 
+def test_a_copy_over_the_limit_is_refused_before_it_starts(broker):
+    size = (256 << 30) + 1
+    source, back = broker.dir / "sparse", broker.dir / "back"
+    source.touch()
+    os.truncate(source, size)
+    assert "over 256 GiB" in broker.run("cp", source, ":in", status=1).err
+    assert broker.sh(f"truncate -s {size} big; ls") == "big\n"
+    assert "over 256 GiB" in broker.run("cp", ":big", back, status=1).err
+    assert not back.exists()
+
+
 def test_a_folder_is_not_copied_into_itself(local_broker):
     local_broker.put({"d/e/f": "one"})
     folder = local_broker.workspace / "d"
