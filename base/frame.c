@@ -5,6 +5,7 @@
 
 #define SMALL_READ (4 * KIB)
 #define LARGE_READ (256 * KIB)
+#define LARGE_FRAME (64 * KIB)
 
 void frame_put(struct buf *out, const struct frame *frame)
 {
@@ -30,6 +31,16 @@ bool frame_reader_rewind(struct frame_reader *reader)
 	return reader->retain > 0;
 }
 
+/* Reads only a little past the end of a large frame, since what follows it has to be moved. */
+static size_t bulk_read_size(const struct buf *unused)
+{
+	struct wire wire = wire_over(buf_span(unused));
+	size_t end = FRAME_HEADER_BYTES + (size_t)wire_u32(&wire);
+	return end > LARGE_FRAME && end > unused->len && end - unused->len < LARGE_READ ?
+		       end - unused->len + SMALL_READ :
+		       LARGE_READ;
+}
+
 ssize_t frame_reader_fill(struct frame_reader *reader, int fd)
 {
 	/* A reader that saw little last time gives its memory back, so idle ones stay small. */
@@ -41,7 +52,7 @@ ssize_t frame_reader_fill(struct frame_reader *reader, int fd)
 		frame_reader_clear(reader);
 	buf_consume(&reader->bytes, reader->used);
 	reader->used = 0;
-	return fd_read_into(&reader->bytes, fd, busy ? LARGE_READ : SMALL_READ);
+	return fd_read_into(&reader->bytes, fd, busy ? bulk_read_size(&reader->bytes) : SMALL_READ);
 }
 
 int frame_reader_next(struct frame *frame, struct frame_reader *reader, struct err *err)

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/spares.h"
 #include "base/thread.h"
 
 #include <stdatomic.h>
@@ -34,6 +35,7 @@ struct stream {
 	/* Under the mux's lock. */
 	struct stream *next;
 	struct queued *first, *last;
+	struct spares spares;
 	int64_t credit;
 	size_t uncredited, waiting_errors;
 	pthread_cond_t changed;
@@ -128,7 +130,8 @@ static int enqueue(struct stream *stream, const struct frame *frame, struct err 
 	if (stream->uncredited >= MUX_WINDOW)
 		return err_set(err, ERR_PROTOCOL, "the peer sent more than its credit allows");
 	stream->uncredited += frame->payload.len + MESSAGE_OVERHEAD;
-	struct queued *message = xmalloc(sizeof(*message) + frame->payload.len);
+	struct queued *message =
+		spares_take(&stream->spares, sizeof(*message) + frame->payload.len);
 	*message = (struct queued){ .len = frame->payload.len, .type = frame->type };
 	memcpy(message->payload, frame->payload.data, frame->payload.len);
 	*(stream->first ? &stream->last->next : &stream->first) = message;
@@ -323,8 +326,10 @@ static void return_credit(struct stream *stream)
 /* Moves the next message, if any, to stream->current. */
 static int dequeue(struct stream *stream, bool wait, struct err *err)
 {
-	free(mem_take(&stream->current));
+	struct queued *used = mem_take(&stream->current);
 	LOCK_SCOPE(&stream->mux->lock);
+	if (used)
+		spares_give(&stream->spares, used, sizeof(*used) + used->len);
 	while (wait && !stream->first && !is_over(stream))
 		pthread_cond_wait(&stream->changed, &stream->mux->lock);
 	if (!stream->first && !is_over(stream))
@@ -444,6 +449,7 @@ void stream_close(struct stream *stream)
 		free(stream->first);
 	}
 	free(stream->current);
+	spares_clear(&stream->spares);
 	buf_clear(&stream->outgoing);
 	fd_drop(&stream->wake_fd);
 	pthread_cond_destroy(&stream->changed);

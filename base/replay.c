@@ -4,24 +4,25 @@
 #include "base/thread.h"
 #include "base/wire.h"
 
-#include <stdatomic.h>
-
 #define ACK_BYTES (FRAME_HEADER_BYTES + 8)
 
 struct batch {
 	struct batch *next;
 	/* The list holds one and a write in progress another, as an ack may overtake the write. */
-	atomic_int holders;
+	int holders;
 	uint64_t position;
 	size_t len;
 	char ack_room[ACK_BYTES]; /* so that an ack and the frames leave in one write */
 	char frames[];
 };
 
-static void let_go(struct batch *batch)
+/* Needs the lock. A channel with nothing under way keeps no memory. */
+static void let_go(struct replay *replay, struct batch *batch)
 {
 	if (--batch->holders == 0)
-		free(batch);
+		spares_give(&replay->spares, batch, sizeof(*batch) + batch->len);
+	if (!replay->first)
+		spares_clear(&replay->spares);
 }
 
 void replay_init(struct replay *replay, uint32_t channel)
@@ -39,7 +40,7 @@ static int forget_up_to(struct replay *replay, uint64_t position, struct err *er
 		replay->kept_from += batch->len;
 		if (replay->unwritten == batch)
 			replay->unwritten = batch->next;
-		let_go(batch);
+		let_go(replay, batch);
 	}
 	return 0;
 }
@@ -52,7 +53,9 @@ void replay_clear(struct replay *replay)
 
 void replay_add(struct replay *replay, struct span frames)
 {
-	struct batch *batch = xmalloc(sizeof(*batch) + frames.len);
+	pthread_mutex_lock(&replay->lock);
+	struct batch *batch = spares_take(&replay->spares, sizeof(*batch) + frames.len);
+	pthread_mutex_unlock(&replay->lock);
 	*batch = (struct batch){ .holders = 1, .len = frames.len };
 	memcpy(batch->frames, frames.data, frames.len);
 
@@ -98,7 +101,8 @@ int replay_write(struct replay *replay, int fd)
 		char *start = (char *)batch + offsetof(struct batch, frames) + skipped - ack.len;
 		memcpy(start, buf_str(&ack), ack.len);
 		status = fd_write_all(fd, start, ack.len + batch->len - skipped);
-		let_go(batch);
+		LOCK_SCOPE(&replay->lock);
+		let_go(replay, batch);
 	}
 	return status;
 }

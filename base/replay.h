@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/frame.h"
+#include "base/spares.h"
 
 #include <pthread.h>
 
@@ -13,6 +14,7 @@ struct replay {
 	pthread_mutex_t lock;
 	uint32_t channel;
 	struct batch *first, *last, *unwritten;
+	struct spares spares;
 	/* The position of `first`, of the end, and up to which `unwritten` has arrived already. */
 	uint64_t kept_from, sent, skip_to;
 	uint64_t received, acknowledged;

@@ -5,12 +5,14 @@
 #include "base/clock.h"
 #include "base/fd.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 
 /* Services are not read while this much waits for the link. What goes to them, credit bounds. */
 #define LINK_BACKLOG_BYTES (256 * KIB)
+#define LINK_PIPE_BYTES (256 * KIB)
 /* A ping can be stuck behind a long upload, so receiving anything earns a sign of life. */
 #define HEARTBEAT_MS (2 * SECOND_MS)
 /* The daemon pings every few seconds; after this long it is taken to be gone. */
@@ -261,6 +263,9 @@ int router_main(char **arguments)
 	fd_raise_limit();
 	fd_set_nonblocking(STDIN_FILENO);
 	fd_set_nonblocking(STDOUT_FILENO);
+	/* sshd's pipes hold half a chunk, which costs a switch of processes for each half. */
+	fcntl(STDIN_FILENO, F_SETPIPE_SZ, LINK_PIPE_BYTES);
+	fcntl(STDOUT_FILENO, F_SETPIPE_SZ, LINK_PIPE_BYTES);
 	hello_put(&router.output.bytes);
 
 	struct err err;

@@ -15,6 +15,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/auxv.h>
 #include <sys/prctl.h>
 
 /* How long the server may take over each step of the login. */
@@ -53,6 +54,29 @@ static void end_on_hangup(bool enabled)
 		raise(SIGIO);
 }
 
+static bool has_aes_instructions(void)
+{
+#if defined(__x86_64__)
+	return __builtin_cpu_supports("aes");
+#elif defined(__aarch64__)
+	return getauxval(AT_HWCAP) & HWCAP_AES;
+#else
+	return false;
+#endif
+}
+
+/* libssh's own ciphers, with AES-GCM first: in hardware it costs both ends far less than ChaCha. */
+static void prefer_fast_ciphers(ssh_session session)
+{
+	static const char ciphers[] =
+		"aes256-gcm@openssh.com,aes128-gcm@openssh.com,"
+		"chacha20-poly1305@openssh.com,aes256-ctr,aes192-ctr,aes128-ctr";
+	if (!has_aes_instructions())
+		return;
+	ssh_options_set(session, SSH_OPTIONS_CIPHERS_C_S, ciphers);
+	ssh_options_set(session, SSH_OPTIONS_CIPHERS_S_C, ciphers);
+}
+
 static int handshake(ssh_session session, const struct login *login, struct err *err)
 {
 	int fd = login->proxy_command ? dial_proxy(&proxy_pid, login->proxy_command, err) :
@@ -66,6 +90,7 @@ static int handshake(ssh_session session, const struct login *login, struct err 
 	ssh_options_set(session, SSH_OPTIONS_PROCESS_CONFIG, &(bool){ false });
 	ssh_options_set(session, SSH_OPTIONS_USER, login->target.user);
 	ssh_options_set(session, SSH_OPTIONS_TIMEOUT, &(long){ STEP_TIMEOUT_SECONDS });
+	prefer_fast_ciphers(session);
 	if (ssh_connect(session) == SSH_OK)
 		return 0;
 	AUTO_BUF struct buf reason = { 0 };
