@@ -24,4 +24,4 @@ def run(rig: Rig) -> Iterator[Figure]:
         rounds=200,
     )
     yield speedup("exec true, API", api_ms, ssh_ms, at_least=4)
-    yield speedup("exec true, CLI", cli_ms, ssh_ms)
+    yield speedup("exec true, CLI", cli_ms, ssh_ms, at_least=2)

@@ -5,7 +5,6 @@ import random
 import shlex
 import statistics
 import subprocess
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from filecmp import cmp
@@ -15,14 +14,26 @@ from pathlib import Path
 
 from harness import Relay
 
-from .rig import Figure, Rig, speedup
+from .rig import (
+    DELAY_MS,
+    KIB,
+    MIB,
+    Figure,
+    Rig,
+    median_ms,
+    round_trips,
+    scaled,
+    speedup,
+    time_ms,
+    under,
+)
+from .usage import daemon_of, peak_mib
 
-FOLDERS = 1000
+FOLDERS = scaled(1000)
+FEW_FOLDERS = 10
 FILES_PER_FOLDER = 100
-DELAY_MS = 40
-KIB = 1024
-MIB = 1024 * KIB
-BIG_MIB = 256
+SIZE_COSTS_AT_MOST = 1.5
+BIG_MIB = scaled(256)
 SEED_SECONDS = 600
 
 serial = count()
@@ -64,9 +75,7 @@ class Mirror(Pair):
         assert result["exitCode"] == 0, result
 
     def peak_memory(self, work: str) -> Figure:
-        status = Path(f"/proc/{self.broker.daemon_pid()}/status").read_text()
-        mib = int(status.partition("VmHWM:")[2].split()[0]) / KIB
-        return Figure(f"daemon's peak, {work}", f"{mib:.1f} MiB", "", "", "under 64 MiB", mib < 64)
+        return under(f"daemon's peak, {work}", peak_mib(daemon_of(self.broker)), 64)
 
 
 class Rsync(Pair):
@@ -87,12 +96,7 @@ class Rsync(Pair):
 
 def median_of(action: Callable[[], None], rounds: int) -> float:
     """In milliseconds. The two sides cannot take turns here, as they share the local folder."""
-    times = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        action()
-        times.append((time.perf_counter() - start) * 1000)
-    return statistics.median(times)
+    return statistics.median(time_ms(action) for _ in range(rounds))
 
 
 def fill_tree(root: Path, folders: int = FOLDERS) -> None:
@@ -112,29 +116,34 @@ def many_files(rig: Rig) -> Iterator[Figure]:
         "1 local change": ("0/0", ""),
         "1 sandbox change": ("", "0/1"),
     }
-    ours_ms = [median_of(partial(ours.change, *names), 51) for names in changes.values()]
+    small = Mirror(rig, partial(fill_tree, folders=FEW_FOLDERS))
+    os.sync()  # or a turn's own flush would wait for the trees just made
+    medians = [
+        median_ms(partial(ours.change, *names), partial(small.change, *names), rounds=100)
+        for names in changes.values()
+    ]
     memory = ours.peak_memory(files)
     peer = Rsync(rig, ours.local)
-    for (work, names), time_ms in zip(changes.items(), ours_ms, strict=True):
+    for (work, names), (ours_ms, small_ms) in zip(changes.items(), medians, strict=True):
         peer_ms = median_of(partial(peer.change, *names), 3)
-        yield speedup(f"turn, {files}, {work}", time_ms, peer_ms, at_least=100)
+        yield speedup(f"turn, {files}, {work}", ours_ms, peer_ms, at_least=100)
+        yield Figure(
+            f"the same, beside {FEW_FOLDERS * FILES_PER_FOLDER:,} files",
+            f"{ours_ms:.2f} ms",
+            f"{small_ms:.2f} ms",
+            f"{ours_ms / small_ms:.2f}x as long",
+            f"within {SIZE_COSTS_AT_MOST}x",
+            ours_ms <= small_ms * SIZE_COSTS_AT_MOST,
+        )
     yield memory
 
 
-def round_trips(rig: Rig) -> Iterator[Figure]:
+def far_away(rig: Rig) -> Iterator[Figure]:
     relay = rig.relay(DELAY_MS)
     ours = Mirror(rig, partial(fill_tree, folders=1), relay)
     ours_ms = median_of(partial(ours.change, "0/0", "0/1"), 15)
     peer_ms = median_of(partial(Rsync(rig, ours.local, relay).change, "0/0", "0/1"), 3)
-    trips = ours_ms / DELAY_MS
-    yield Figure(
-        f"turn, a change each way at {DELAY_MS} ms",
-        f"{ours_ms:.2f} ms",
-        f"{peer_ms:.2f} ms",
-        f"{trips:.2f} round trips",
-        "1",
-        round(trips) == 1,
-    )
+    yield round_trips("turn, a change each way", ours_ms, peer_ms, at_most=1)
 
 
 def fill_big(root: Path) -> None:
@@ -178,5 +187,5 @@ def big_file(rig: Rig) -> Iterator[Figure]:
 
 
 def run(rig: Rig) -> Iterator[Figure]:
-    for part in round_trips, big_file, many_files:
+    for part in far_away, big_file, many_files:
         yield from part(rig)

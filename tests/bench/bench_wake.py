@@ -3,19 +3,12 @@
 import shutil
 import statistics
 import subprocess
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from .rig import Figure, Rig
+from .rig import Figure, Rig, time_ms
 
 ROUNDS = 40
 AT_MOST = 3
-
-
-def _time_ms(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return (time.perf_counter() - start) * 1000
 
 
 def run(rig: Rig) -> Iterator[Figure]:
@@ -36,8 +29,8 @@ def run(rig: Rig) -> Iterator[Figure]:
     ours, peer = [], []
     for _ in range(ROUNDS):
         assert api.call("stop")["stopped"]
-        ours.append(_time_ms(call))
-        peer.append(_time_ms(lambda: subprocess.run([*bare, "true"], check=True)))
+        ours.append(time_ms(call))
+        peer.append(time_ms(lambda: subprocess.run([*bare, "true"], check=True)))
     ours_ms, peer_ms = statistics.median(ours), statistics.median(peer)
     ratio = ours_ms / peer_ms
     columns = f"{ours_ms:.2f} ms", f"{peer_ms:.2f} ms", f"{ratio:.1f}x as long"
