@@ -61,6 +61,15 @@ def test_status_is_the_same_and_nothing_private_travels(project, history, log):
     assert not list(broker.dir.rglob("workbenches/*"))
 
 
+@pytest.mark.parametrize("access", ["rw", "ro", "none"])
+def test_a_repository_and_starter_files_leave_nothing_beside_the_root(project, access):
+    broker = project()
+    broker.put({"AGENTS.md": "notes"})
+    broker.configure(workspaceAccess=access)
+    broker.sh("true")
+    assert list(broker.workspace_root.iterdir()) == [broker.remote_root()]
+
+
 @pytest.mark.parametrize(
     "script",
     [

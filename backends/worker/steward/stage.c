@@ -64,7 +64,11 @@ int stage_open(struct stage *stage, int base_fd, struct err *err)
 void stage_remove(struct stage *stage)
 {
 	struct err ignored;
-	dir_remove_tree(stage->fd, STAGE_ROOT, &ignored);
+	AUTO_STRV struct strv names = { 0 };
+	dir_list(&names, stage->fd);
+	for (size_t i = 0; i < names.count; i++)
+		if (!text_equal(names.items[i], LOCK_NAME))
+			dir_remove_tree(stage->fd, names.items[i], &ignored);
 	unlinkat(stage->fd, LOCK_NAME, 0);
 	fd_drop(&stage->lock_fd);
 	fd_drop(&stage->fd);

@@ -19,7 +19,7 @@ struct stage {
 };
 
 int stage_open(struct stage *stage, int base_fd, struct err *err);
-/* Removes the stage with its root. What cannot be removed is left for a later sweep. */
+/* Removes the stage with all in it. What cannot be removed is left for a later sweep. */
 void stage_remove(struct stage *stage);
 
 /*
