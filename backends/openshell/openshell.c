@@ -193,7 +193,7 @@ static int adopt(struct transport *transport, const struct way *way, struct err 
 				name, name);
 	strv_addf(&transport->notices,
 		  "OpenShell already had %s, which keeps the image, policy and providers "
-		  "that it was made with; `sandbox recreate` applies the present ones",
+		  "that it was made with; recreating the sandbox applies the present ones",
 		  name);
 	return 0;
 }

@@ -144,7 +144,7 @@ static void hear_status(struct call *call, struct wire *wire)
 		call_notice(
 			call,
 			"the host has become weaker: this sandbox had %s isolation and now has %s. "
-			"%s (`sandbox recreate` accepts the new level.)",
+			"%s (Recreating the sandbox accepts the new level.)",
 			record->best_isolation, level, status.shortfall);
 	else if (!by_choice && changed && status.level < LEVEL_BUBBLEWRAP)
 		call_notice(call, "the sandbox's isolation is %s: %s", level, status.shortfall);
