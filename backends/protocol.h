@@ -60,6 +60,8 @@ int outcome_unknown(const char *cause, struct err *err);
 #define ROOT_TMP "tmp"
 #define ROOT_STATE "state"
 
+enum seed_part { SEED_PART_FILES, SEED_PART_REPOSITORY, SEED_PART_COUNT };
+
 enum message_type {
 	/*
 	 * Requests to the steward, each a stream's first message.
@@ -67,12 +69,13 @@ enum message_type {
 	 * > OP_CREATE: str base ("~/" allowed), str name, str owner, str seed folder
 	 *   (ROOT_WORKSPACE, ROOT_AGENT or "" for no seed), u8 starter, then for each of those two
 	 *   a str: the folder outside the root that takes its place, or "".
-	 *   Last, u8 fresh: a root of that name is not adopted but renamed, with ROOT_ABANDONED
-	 *   and a token added.
+	 *   Then u8 fresh: a root of that name is not adopted but renamed, with ROOT_ABANDONED
+	 *   and a token added. Last, for each seed_part a strv of roots that could be its donor.
 	 * < MSG_DONE: str root, u8 existed. Or, if a seed is needed, first:
-	 * < MSG_READY, > the seed (sync/seed.h), > MSG_DONE or else MSG_READY and a seed of the
-	 *   seed folder's .git. With `starter`, < MSG_READY and > a seed of ROOT_WORKSPACE's first
-	 *   files follow, of which no record is kept.
+	 * < MSG_READY: for each seed_part, str the donor chosen (or "").
+	 * > the seed (sync/seed.h, with the types 160 to 162), > MSG_DONE or else MSG_READY and a
+	 *   seed of the seed folder's .git. With `starter`, < MSG_READY and > a seed of
+	 *   ROOT_WORKSPACE's first files follow, of which no record is kept.
 	 */
 	OP_CREATE = MSG_FIRST_FREE,
 	/* > str root, str owner. < MSG_DONE: u8 existed. Ends the root's cell first. */

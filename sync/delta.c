@@ -7,24 +7,14 @@
 #include "base/fd.h"
 #include "base/random.h"
 #include "base/wire.h"
+#include "sync/chunker.h"
 
 #include <sys/stat.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
-/* A chunk has at least 2^scale bytes, twice that on average, and at most eight times. */
 #define MIN_SCALE 10
 #define MAX_SCALE 18
 #define RECORD_BYTES 12
-#define ROLLING_BYTES 64
 #define MAX_LITERAL (128 * KIB)
-
-struct chunker {
-	size_t shortest, longest;
-	uint64_t threshold, seed;
-	uint64_t gear[256];
-};
 
 /* The part of a file that is in memory. `ahead` starts at `offset` in the file. */
 struct window {
@@ -56,47 +46,6 @@ struct description {
 static uint64_t lesser(uint64_t a, uint64_t b)
 {
 	return a < b ? a : b;
-}
-
-static void chunker_init(struct chunker *chunker, unsigned scale, uint64_t seed)
-{
-	chunker->shortest = (size_t)1 << scale;
-	chunker->longest = 8 * chunker->shortest;
-	chunker->threshold = UINT64_MAX >> scale;
-	chunker->seed = seed;
-	for (size_t i = 0; i < ARRAY_LEN(chunker->gear); i++)
-		chunker->gear[i] = XXH64(&(uint8_t){ (uint8_t)i }, 1, 0);
-}
-
-/*
- * A chunk ends at the first rolling hash below the threshold. Failing that it ends at the lowest,
- * and not at a fixed length, which would never fall into step again in a repeating pattern.
- */
-static size_t chunk_length(const struct chunker *chunker, struct span bytes)
-{
-	if (bytes.len <= chunker->shortest)
-		return bytes.len;
-	const uint8_t *data = (const uint8_t *)bytes.data;
-	size_t end = lesser(bytes.len, chunker->longest), cut = end;
-	uint64_t rolling = 0, lowest = UINT64_MAX;
-	for (size_t i = chunker->shortest - ROLLING_BYTES; i < chunker->shortest; i++)
-		rolling = 2 * rolling + chunker->gear[data[i]];
-#pragma GCC unroll 8
-	for (size_t i = chunker->shortest; i < end; i++) {
-		rolling = 2 * rolling + chunker->gear[data[i]];
-		if (__builtin_expect(rolling > lowest, 1))
-			continue;
-		lowest = rolling;
-		cut = i + 1;
-		if (lowest < chunker->threshold)
-			return cut;
-	}
-	return end < chunker->longest ? end : cut;
-}
-
-static uint64_t chunk_hash(const struct chunker *chunker, const char *data, size_t len)
-{
-	return XXH3_64bits_withSeed(data, len, chunker->seed);
 }
 
 /* Brings `wanted` bytes into view, or all that are left. */

@@ -183,3 +183,8 @@ int pack_read_entry(struct entry *entry, struct pack_reader *reader, struct err 
 	reader->in_file = entry->kind == ENTRY_FILE;
 	return 1;
 }
+
+int pack_read_body(struct span *bytes, struct pack_reader *reader, size_t len, struct err *err)
+{
+	return !reader->started && read_start(reader, err) < 0 ? -1 : take(bytes, reader, len, err);
+}

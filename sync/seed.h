@@ -1,6 +1,7 @@
 /*
  * A seed copies a tree to a host in one streamed pass, in bounded memory and with no round trip.
- * On a stream it is a pack (sync/pack.h) cut into MSG_DATA messages, then MSG_END.
+ * On a stream it is a pack (sync/pack.h) cut into MSG_DATA messages, then MSG_END. If the host has
+ * the pack of a similar seed, a patch (sync/seed_patch.h) may take its place, for one round trip.
  */
 #pragma once
 
@@ -12,6 +13,8 @@
 /* What the receiver keeps beside the tree. Neither is ever changed, so they can be hard-linked. */
 #define SEED_MANIFEST "seed.manifest"
 #define SEED_PACK "seed.pack"
+/* The pack of the private repository's seed, kept only as a donor for later ones. */
+#define REPOSITORY_PACK "repository.pack"
 /* The manifest of the first files of a workspace that is no copy of the local one. */
 #define STARTER_MANIFEST "starter.manifest"
 
@@ -36,7 +39,14 @@ struct seed_hooks {
  */
 int seed_send(struct stream *stream, int dir_fd, const struct seed_hooks *hooks, struct err *err);
 /*
+ * As seed_send(), and appends the pack's outline (sync/outline.h). Given that of the receiver's
+ * donor, it sends a patch; it returns 1 if that did not fit, and must then be called without.
+ */
+int seed_send_outlined(struct buf *outline, struct stream *stream, int dir_fd,
+		       const struct seed_hooks *hooks, struct span donor_outline, struct err *err);
+/*
  * Unpacks a seed into the empty folder tree_fd, which nobody else may be writing to, and keeps its
  * manifest and pack in state_fd. The caller syncs both to disk, or after a failure removes them.
+ * donor_fd is an earlier seed's pack, or -1.
  */
-int seed_receive(struct stream *stream, int tree_fd, int state_fd, struct err *err);
+int seed_receive(struct stream *stream, int tree_fd, int state_fd, int donor_fd, struct err *err);

@@ -1,5 +1,6 @@
 #include "base/fd.h"
 #include "sync/seed.h"
+#include "sync/seed_patch.h"
 #include "sync/unpack.h"
 
 #include <fcntl.h>
@@ -7,21 +8,24 @@
 struct receiver {
 	struct stream *stream;
 	int pack_fd;
+	struct message message;
+	bool is_unread; /* the message */
 };
 
 /* Keeps the pack just as it arrives, so that it is never compressed twice. */
 static int receive_compressed(void *context, struct span *compressed, struct err *err)
 {
 	struct receiver *receiver = context;
-	struct message message;
+	struct message *message = &receiver->message;
 	do {
-		if (stream_receive(&message, receiver->stream, err) < 0)
+		if (!receiver->is_unread && stream_receive(message, receiver->stream, err) < 0)
 			return -1;
-	} while (message.type == MSG_DATA && message.payload.len == 0);
-	if (message.type != MSG_DATA && message.type != MSG_END)
-		return stream_unexpected(&message, err);
+		receiver->is_unread = false;
+	} while (message->type == MSG_DATA && message->payload.len == 0);
+	if (message->type != MSG_DATA && message->type != MSG_END)
+		return stream_unexpected(message, err);
 
-	*compressed = message.type == MSG_DATA ? message.payload : NO_PAYLOAD;
+	*compressed = message->type == MSG_DATA ? message->payload : NO_PAYLOAD;
 	if (fd_write_all(receiver->pack_fd, compressed->data, compressed->len) < 0)
 		return err_sys(err, "cannot keep the seed on the host");
 	return 0;
@@ -29,18 +33,38 @@ static int receive_compressed(void *context, struct span *compressed, struct err
 
 static int create_kept(int state_fd, const char *name)
 {
-	return openat(state_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
+	return openat(state_fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
 }
 
-int seed_receive(struct stream *stream, int tree_fd, int state_fd, struct err *err)
+/* Returns 1 if a patch has made the pack, or 0 with the first message of a whole one. */
+static int receive_start(struct receiver *receiver, int state_fd, int donor_fd, struct err *err)
+{
+	struct message *message = &receiver->message;
+	if (stream_receive(message, receiver->stream, err) < 0)
+		return -1;
+	receiver->is_unread = message->type != MSG_SEED_STEPS;
+	if (receiver->is_unread)
+		return 0;
+	int fd = receiver->pack_fd;
+	int fits = seed_patch_receive(receiver->stream, message, fd, donor_fd, state_fd, err);
+	if (fits >= 0 && (lseek(fd, 0, SEEK_SET) < 0 || (!fits && ftruncate(fd, 0) < 0)))
+		return err_sys(err, "cannot keep the seed on the host");
+	return fits;
+}
+
+int seed_receive(struct stream *stream, int tree_fd, int state_fd, int donor_fd, struct err *err)
 {
 	AUTO_FD int pack_fd = create_kept(state_fd, SEED_PACK);
 	AUTO_FD int manifest_fd = pack_fd < 0 ? -1 : create_kept(state_fd, SEED_MANIFEST);
 	if (manifest_fd < 0)
 		return err_sys(err, "cannot keep the seed on the host");
 
-	struct receiver receiver = { stream, pack_fd };
-	struct pack_reader *pack = pack_reader_new(receive_compressed, &receiver);
+	struct receiver receiver = { .stream = stream, .pack_fd = pack_fd };
+	int is_made = receive_start(&receiver, state_fd, donor_fd, err);
+	if (is_made < 0)
+		return -1;
+	struct pack_reader *pack = is_made ? pack_reader_over_fd(pack_fd) :
+					     pack_reader_new(receive_compressed, &receiver);
 	struct manifest_writer manifest;
 	manifest_writer_init(&manifest, manifest_fd);
 	int result = unpack_tree(tree_fd, &manifest, pack, err);

@@ -1,8 +1,10 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "sync/outline.h"
 #include "sync/pack.h"
 #include "sync/seed.h"
+#include "sync/seed_patch.h"
 #include "sync/walk.h"
 
 #include <fcntl.h>
@@ -13,6 +15,9 @@ struct sender {
 	const struct seed_hooks *hooks;
 	struct walk_hooks walk;
 	struct pack_writer *pack;
+	struct outliner *outliner;
+	bool is_patch;
+	struct seed_patch patch;
 	char *piece;
 	uint64_t files, bytes;
 	int64_t next_progress_ms;
@@ -25,6 +30,16 @@ static int send_compressed(void *stream, struct span compressed, struct err *err
 	/* The host unpacks while the rest is being read. */
 	stream_flush(stream);
 	return 0;
+}
+
+static int note_chunk(void *context, struct span chunk, struct err *err)
+{
+	struct sender *sender = context;
+	uint64_t offset;
+	bool is_known = outliner_add(&offset, sender->outliner, chunk);
+	return sender->is_patch ?
+		       seed_patch_add(&sender->patch, chunk, is_known ? &offset : NULL, err) :
+		       0;
 }
 
 static void report_progress(struct sender *sender)
@@ -52,18 +67,26 @@ static struct entry describe(const char *path, enum entry_kind kind, const struc
 			       .target = "" };
 }
 
-/* Stopping at the size first seen keeps a file that grows from holding up the seed. */
-static ssize_t read_piece(struct sender *sender, int fd, uint64_t left)
+/*
+ * Fills the piece after the `held` bytes that it starts with, and returns its length. Stopping at
+ * the size first seen keeps a file that grows from holding up the seed.
+ */
+static ssize_t read_piece(struct sender *sender, int fd, size_t held, uint64_t *unread)
 {
-	size_t len = left < PACK_PIECE_MAX ? (size_t)left : PACK_PIECE_MAX;
-	return len == 0 ? 0 : fd_read(fd, sender->piece, len);
+	size_t len = *unread < PACK_PIECE_MAX - held ? (size_t)*unread : PACK_PIECE_MAX - held;
+	ssize_t got = len == 0 ? 0 : fd_read_full(fd, sender->piece + held, len);
+	if (got < 0)
+		return -1;
+	*unread = (size_t)got < len ? 0 : *unread - len;
+	return (ssize_t)held + got;
 }
 
 static int send_open_file(struct sender *sender, const char *path, int fd,
 			  const struct stat *status, struct err *err)
 {
 	/* Until its entry is written, a file that cannot be read can still be left out. */
-	ssize_t got = read_piece(sender, fd, (uint64_t)status->st_size);
+	uint64_t unread = (uint64_t)status->st_size;
+	ssize_t got = read_piece(sender, fd, 0, &unread);
 	if (got < 0)
 		return walk_excuse(&sender->walk, path, err);
 	struct entry entry = describe(path, ENTRY_FILE, status);
@@ -73,15 +96,18 @@ static int send_open_file(struct sender *sender, const char *path, int fd,
 	struct digester digester;
 	digester_init(&digester);
 	while (got > 0) {
-		struct span piece = { sender->piece, (size_t)got };
-		if (sender->hooks->sent)
-			digester_add(&digester, piece.data, piece.len);
-		if (pack_write_piece(sender->pack, piece, err) < 0)
+		struct span content = { sender->piece, (size_t)got };
+		ssize_t taken = pack_write_content(sender->pack, content, err);
+		if (taken < 0)
 			return -1;
-		entry.size += piece.len;
-		sender->bytes += piece.len;
+		if (sender->hooks->sent)
+			digester_add(&digester, content.data, (size_t)taken);
+		entry.size += (uint64_t)taken;
+		sender->bytes += (uint64_t)taken;
 		report_progress(sender);
-		got = read_piece(sender, fd, (uint64_t)status->st_size - entry.size);
+		size_t held = (size_t)(got - taken);
+		memmove(sender->piece, sender->piece + taken, held);
+		got = read_piece(sender, fd, held, &unread);
 	}
 	if (got < 0)
 		return err_sys(err, "cannot read %s", path);
@@ -145,26 +171,44 @@ static void report_skipped(void *context, const char *path, const char *reason)
 
 static int send_tree(struct sender *sender, struct stream *stream, int dir_fd, struct err *err)
 {
-	if (walk_tree(dir_fd, &sender->walk, err) < 0 || pack_write_end(sender->pack, err) < 0 ||
-	    stream_send(stream, MSG_END, NO_PAYLOAD, err) < 0)
+	if (walk_tree(dir_fd, &sender->walk, err) < 0 || pack_write_end(sender->pack, err) < 0)
 		return -1;
-	stream_flush(stream);
 	sender->next_progress_ms = 0;
 	report_progress(sender);
+	if (sender->is_patch) {
+		int fits = seed_patch_finish(&sender->patch, err);
+		return fits < 0 ? -1 : !fits;
+	}
+	if (stream_send(stream, MSG_END, NO_PAYLOAD, err) < 0)
+		return -1;
+	stream_flush(stream);
 	return 0;
 }
 
-int seed_send(struct stream *stream, int dir_fd, const struct seed_hooks *hooks, struct err *err)
+int seed_send_outlined(struct buf *outline, struct stream *stream, int dir_fd,
+		       const struct seed_hooks *hooks, struct span donor_outline, struct err *err)
 {
 	AUTO_FREE char *piece = xmalloc(PACK_PIECE_MAX);
 	struct sender sender = {
 		.hooks = hooks,
 		.walk = { &sender, filter, send_item, report_skipped },
-		.pack = pack_writer_new(send_compressed, stream),
+		.outliner = outliner_new(outline, donor_outline),
 		.piece = piece,
 		.next_progress_ms = clock_now_ms() + PROGRESS_INTERVAL_MS,
 	};
+	sender.is_patch = outliner_has_earlier(sender.outliner);
+	sender.pack = pack_writer_new(sender.is_patch ? NULL : send_compressed, stream);
+	pack_writer_tap(sender.pack, note_chunk, &sender);
+	seed_patch_init(&sender.patch, stream);
 	int result = send_tree(&sender, stream, dir_fd, err);
+	seed_patch_clear(&sender.patch);
 	pack_writer_free(sender.pack);
+	outliner_free(sender.outliner);
 	return result;
+}
+
+int seed_send(struct stream *stream, int dir_fd, const struct seed_hooks *hooks, struct err *err)
+{
+	AUTO_BUF struct buf outline = { 0 };
+	return seed_send_outlined(&outline, stream, dir_fd, hooks, NO_PAYLOAD, err);
 }

@@ -20,7 +20,8 @@ static bool sends_starter(const struct settings *settings, const struct record *
 }
 
 static int request_root(struct call *call, const struct record *record,
-			const struct backend *backend, bool seeded, struct err *err)
+			const struct backend *backend, bool seeded, const struct donors *donors,
+			struct err *err)
 {
 	const char *folder = call->settings->access == ACCESS_RO ? ROOT_AGENT : ROOT_WORKSPACE;
 	AUTO_FREE char *roots_dir = backend->roots_dir(call->settings, call->broker->state_dir);
@@ -34,17 +35,18 @@ static int request_root(struct call *call, const struct record *record,
 	wire_put_str(&request, backend->in_place ? "" : record->agent_dir);
 	wire_put_u8(&request,
 		    registry_is_abandoned(call->broker->registry, record->name, record->host));
+	donors_put(&request, donors);
 	return stream_send(call->stream, OP_CREATE, buf_span(&request), err);
 }
 
 static int send_seed(struct call *call, const struct record *record, const struct workspace *source,
-		     struct err *err)
+		     struct donors *donors, struct err *err)
 {
 	AUTO_GIT_SEED struct git_seed git = { 0 };
 	git_seed_start(&git, call, record, source);
 	if ((git.is_clone && git_seed_finish(&git, call) ?
-		     git_seed_send_files(&git, call, err) :
-		     seeding_send(call, record, source, err)) < 0)
+		     git_seed_send_files(&git, call, donors, err) :
+		     seeding_send(call, record, source, donors, err)) < 0)
 		return -1;
 	if (!git_seed_finish(&git, call))
 		return stream_send(call->stream, MSG_DONE, NO_PAYLOAD, err);
@@ -52,7 +54,7 @@ static int send_seed(struct call *call, const struct record *record, const struc
 	     git_follow_start(call, record->name, &git.local, err) < 0) ||
 	    stream_send(call->stream, MSG_READY, NO_PAYLOAD, err) < 0)
 		return -1;
-	return git_seed_send_repository(&git, call, err);
+	return git_seed_send_repository(&git, call, donors, err);
 }
 
 /* `source` is NULL for a root without a seed. */
@@ -60,12 +62,16 @@ static int make_root(struct record *record, struct call *call, const struct back
 		     const struct workspace *source, struct err *err)
 {
 	struct message answer;
-	if (request_root(call, record, backend, source, err) < 0 ||
+	AUTO_DONORS struct donors donors = { 0 };
+	if (source)
+		donors_find(&donors, call->broker, record);
+	if (request_root(call, record, backend, source, &donors, err) < 0 ||
 	    stream_receive(&answer, call->stream, err) < 0)
 		return -1;
 	/* Only a seed that was offered is sent, whatever the host asks for. */
 	if (answer.type == MSG_READY && source &&
-	    (send_seed(call, record, source, err) < 0 ||
+	    (donors_take_choice(&donors, &answer.wire, err) < 0 ||
+	     send_seed(call, record, source, &donors, err) < 0 ||
 	     stream_receive(&answer, call->stream, err) < 0))
 		return -1;
 	if (answer.type == MSG_READY && sends_starter(call->settings, record) &&

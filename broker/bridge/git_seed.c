@@ -4,7 +4,6 @@
 #include "base/path.h"
 #include "broker/bridge/passage.h"
 #include "broker/bridge/workbench.h"
-#include "sync/seed.h"
 
 #include <fcntl.h>
 
@@ -79,21 +78,26 @@ bool git_seed_finish(struct git_seed *seed, struct call *call)
 	return false;
 }
 
-static int send_folder(struct call *call, const char *path, struct err *err)
+static int send_folder(struct call *call, struct donors *donors, enum seed_part part,
+		       const char *path, struct err *err)
 {
 	AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (fd < 0)
 		return err_sys(err, "cannot open %s", path);
-	return seed_send(call->stream, fd, &(struct seed_hooks){ 0 }, err);
+	const struct seed_hooks hooks = { 0 };
+	int status = donors_send(donors, part, call, fd, &hooks, err);
+	return status > 0 ? donors_send(donors, part, call, fd, &hooks, err) : status;
 }
 
-int git_seed_send_files(const struct git_seed *seed, struct call *call, struct err *err)
+int git_seed_send_files(const struct git_seed *seed, struct call *call, struct donors *donors,
+			struct err *err)
 {
-	return send_folder(call, seed->folder, err);
+	return send_folder(call, donors, SEED_PART_FILES, seed->folder, err);
 }
 
-int git_seed_send_repository(const struct git_seed *seed, struct call *call, struct err *err)
+int git_seed_send_repository(const struct git_seed *seed, struct call *call, struct donors *donors,
+			     struct err *err)
 {
 	AUTO_FREE char *path = path_join(seed->folder, ".git");
-	return send_folder(call, path, err);
+	return send_folder(call, donors, SEED_PART_REPOSITORY, path, err);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/thread.h"
+#include "broker/bridge/donors.h"
 #include "broker/mirror/workspace.h"
 #include "broker/registry.h"
 #include "sync/git/private_repo.h"
@@ -29,8 +30,10 @@ bool git_seed_finish(struct git_seed *seed, struct call *call);
 int git_seed_build(struct private_repo *plan, const struct call *call,
 		   const struct workspace *workspace, const char *folder, struct err *err);
 /* These two send on the call's stream. */
-int git_seed_send_files(const struct git_seed *seed, struct call *call, struct err *err);
-int git_seed_send_repository(const struct git_seed *seed, struct call *call, struct err *err);
+int git_seed_send_files(const struct git_seed *seed, struct call *call, struct donors *donors,
+			struct err *err);
+int git_seed_send_repository(const struct git_seed *seed, struct call *call, struct donors *donors,
+			     struct err *err);
 void git_seed_clear(struct git_seed *seed);
 
 #define AUTO_GIT_SEED __attribute__((cleanup(git_seed_clear)))

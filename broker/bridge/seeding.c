@@ -146,8 +146,9 @@ void seeding_read_digests(struct buf *digests, const struct broker *broker, cons
 		file_read(digests, dir_fd, DIGESTS_FILE, DIGESTS_MAX_BYTES, &only_costs_a_download);
 }
 
-int seeding_send(struct call *call, const struct record *record, const struct workspace *workspace,
-		 struct err *err)
+/* Returns as donors_send() does. */
+static int attempt(struct call *call, const struct record *record,
+		   const struct workspace *workspace, struct donors *donors, struct err *err)
 {
 	bool mirrored = record_is_mirrored(record);
 	__attribute__((cleanup(seeding_clear))) struct seeding seeding = {
@@ -165,9 +166,18 @@ int seeding_send(struct call *call, const struct record *record, const struct wo
 				    .sent = note_sent,
 				    .progress = show_progress,
 				    .skipped = note_skipped };
-	int status = seed_send(call->stream, workspace->root_fd, &hooks, err);
+	int status = donors_send(donors, SEED_PART_FILES, call, workspace->root_fd, &hooks, err);
+	if (status > 0)
+		return status;
 	report(&seeding);
 	if (status == 0)
 		store_digests(&seeding, record->name);
 	return status == 0 && mirrored ? store_mirror(&seeding, record->name, err) : status;
+}
+
+int seeding_send(struct call *call, const struct record *record, const struct workspace *workspace,
+		 struct donors *donors, struct err *err)
+{
+	int status = attempt(call, record, workspace, donors, err);
+	return status > 0 ? attempt(call, record, workspace, donors, err) : status;
 }

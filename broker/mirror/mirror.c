@@ -7,7 +7,6 @@
 #include "base/thread.h"
 #include "sync/scan.h"
 
-#define MIRRORS_FOLDER "mirrors"
 #define MIRROR_IDLE_MS (30 * MINUTE_MS)
 
 struct mirrors {

@@ -8,6 +8,9 @@
 
 #include <sys/queue.h>
 
+/* In the state; it has a folder for each sandbox. */
+#define MIRRORS_FOLDER "mirrors"
+
 struct mirror {
 	/* Under the table's lock. */
 	LIST_ENTRY(mirror) siblings;

@@ -23,6 +23,8 @@ def compare(work: str, broker: Broker, api: Api) -> Figure:
     for _ in range(ROUNDS):
         for history, samples in times.items():
             broker.configure(scope="session", workspaceAccess="rw", git={"history": history})
+            # Nothing is reused from another owner's sandboxes.
+            broker.configure(owner=uuid.uuid4().hex)
             start = time.perf_counter()
             result = api.call("exec", command="test -d .git", session=uuid.uuid4().hex)
             samples.append((time.perf_counter() - start) * 1000)

@@ -5,6 +5,7 @@
 #include "backends/worker/root.h"
 #include "backends/worker/safe_dir.h"
 #include "backends/worker/self.h"
+#include "backends/worker/steward/donor.h"
 #include "backends/worker/steward/furnish.h"
 #include "backends/worker/steward/halt.h"
 #include "backends/worker/steward/stage.h"
@@ -27,6 +28,8 @@ struct creation {
 	char *name, *owner, *seed_folder;
 	bool is_fresh, has_starter;
 	struct furnishing workspace, agent;
+	struct strv donors[SEED_PART_COUNT];
+	int donor_fds[SEED_PART_COUNT];
 	struct safe_dir base;
 	char *path;
 };
@@ -39,6 +42,10 @@ static void creation_clear(struct creation *creation)
 	free(creation->name);
 	free(creation->owner);
 	free(creation->seed_folder);
+	for (size_t part = 0; part < SEED_PART_COUNT; part++) {
+		strv_clear(&creation->donors[part]);
+		fd_drop(&creation->donor_fds[part]);
+	}
 	safe_dir_clear(&creation->base);
 	free(creation->path);
 }
@@ -139,8 +146,11 @@ static void *flush_early(void *fd)
 	return NULL;
 }
 
-static int receive_repository(struct stream *stream, int stage_fd, int tree_fd, struct err *err)
+static int receive_repository(const struct creation *creation, int stage_fd, int tree_fd,
+			      int state_fd, struct err *err)
 {
+	struct stream *stream = creation->stream;
+	int donor_fd = creation->donor_fds[SEED_PART_REPOSITORY];
 	struct message next;
 	if (stream_receive(&next, stream, err) < 0)
 		return -1;
@@ -150,11 +160,24 @@ static int receive_repository(struct stream *stream, int stage_fd, int tree_fd, 
 	task_start(&flushing, flush_early, &stage_fd);
 	AUTO_FD int git_fd = make_folder(tree_fd, ".git", err);
 	AUTO_FD int scratch_fd = git_fd < 0 ? -1 : make_folder(stage_fd, "repository", err);
-	if (scratch_fd < 0 || seed_receive(stream, git_fd, scratch_fd, err) < 0)
+	if (scratch_fd < 0 || seed_receive(stream, git_fd, scratch_fd, donor_fd, err) < 0)
 		return -1;
-	/* Gone before the flush, it never has to reach the disk. */
-	unlinkat(scratch_fd, SEED_PACK, 0);
-	return 0;
+	return renameat(scratch_fd, SEED_PACK, state_fd, REPOSITORY_PACK) < 0 ?
+		       err_sys(err, "cannot keep the seed on the host") :
+		       0;
+}
+
+static int ask_for_seed(struct creation *creation, struct err *err)
+{
+	AUTO_BUF struct buf choices = { 0 };
+	for (enum seed_part part = 0; part < SEED_PART_COUNT; part++) {
+		const char *chosen;
+		creation->donor_fds[part] =
+			donor_open(&chosen, creation->base.path, &creation->donors[part],
+				   creation->owner, part);
+		wire_put_str(&choices, chosen);
+	}
+	return stream_send(creation->stream, MSG_READY, buf_span(&choices), err);
 }
 
 /* Where the files of one of the new root's folders go. */
@@ -174,9 +197,10 @@ static int receive_seed(struct creation *creation, int stage_fd, int root_fd, in
 	AUTO_FD int own_fd = make_folder(root_fd, creation->seed_folder, err);
 	AUTO_FD int tree_fd =
 		own_fd < 0 ? -1 : open_tree(creation, root_fd, creation->seed_folder, err);
-	if (tree_fd < 0 || stream_send(creation->stream, MSG_READY, NO_PAYLOAD, err) < 0 ||
-	    seed_receive(creation->stream, tree_fd, state_fd, err) < 0 ||
-	    receive_repository(creation->stream, stage_fd, tree_fd, err) < 0)
+	if (tree_fd < 0 || ask_for_seed(creation, err) < 0 ||
+	    seed_receive(creation->stream, tree_fd, state_fd, creation->donor_fds[SEED_PART_FILES],
+			 err) < 0 ||
+	    receive_repository(creation, stage_fd, tree_fd, state_fd, err) < 0)
 		return -1;
 	/* One flush for all: an fsync for each file takes over ten times as long. */
 	return syncfs(tree_fd) < 0 ? err_sys(err, "cannot flush the seed to disk") : 0;
@@ -190,7 +214,7 @@ static int receive_starter(struct creation *creation, int stage_fd, int root_fd,
 	/* Their pack goes away with the stage. */
 	AUTO_FD int scratch_fd = make_folder(stage_fd, "starter", err);
 	if (scratch_fd < 0 || stream_send(creation->stream, MSG_READY, NO_PAYLOAD, err) < 0 ||
-	    seed_receive(creation->stream, tree_fd, scratch_fd, err) < 0)
+	    seed_receive(creation->stream, tree_fd, scratch_fd, -1, err) < 0)
 		return -1;
 	if (renameat(scratch_fd, SEED_MANIFEST, root_fd, ROOT_STATE "/" STARTER_MANIFEST) < 0)
 		return err_sys(err, "cannot keep the list of the first files");
@@ -293,6 +317,7 @@ int create_root(struct stream *stream, struct wire *request, struct err *err)
 		.stream = stream,
 		.workspace = FURNISHING_UNSET,
 		.agent = FURNISHING_UNSET,
+		.donor_fds = { -1, -1 },
 		.base = SAFE_DIR_UNSET,
 	};
 	const char *base = wire_str(request);
@@ -303,6 +328,8 @@ int create_root(struct stream *stream, struct wire *request, struct err *err)
 	creation.workspace.path = xstrdup(wire_str(request));
 	creation.agent.path = xstrdup(wire_str(request));
 	creation.is_fresh = wire_u8(request);
+	for (size_t part = 0; part < SEED_PART_COUNT; part++)
+		wire_strv(request, &creation.donors[part]);
 	request->bad |= !is_well_formed(&creation);
 	if (wire_finish(request, "request for a root", err) < 0 ||
 	    (!container_token() && create_open_base(&creation.base, stream, base, err) < 0))

@@ -150,7 +150,7 @@ static void seed(bool (*filter)(void *, const char *, bool))
 	struct stream *stream = mux_open(ends[0]);
 	struct seed_hooks hooks = { NULL, filter, note_sent, note_progress, note_skipped };
 	if (seed_send(stream, scene.from, &hooks, &scene.err) < 0 ||
-	    seed_receive(accepted, scene.to, scene.state, &scene.err) < 0)
+	    seed_receive(accepted, scene.to, scene.state, -1, &scene.err) < 0)
 		fail_msg("%s", scene.err.msg);
 	stream_close(stream);
 	stream_close(accepted);
