@@ -1,14 +1,10 @@
 #include "config/keys.h"
 
-#include "base/bind_spec.h"
-#include "base/endpoint.h"
-#include "base/path.h"
 #include "base/text.h"
+#include "config/key_checks.h"
 #include "config/openshell_keys.h"
 #include "config/policy_keys.h"
 #include "config/settings.h"
-
-#include <ctype.h>
 
 #define SETTING(member) FIELD(struct settings, member, 0)
 #define PROVIDER(member, flags) FIELD(struct secret_provider, member, flags)
@@ -17,146 +13,6 @@
 	{ \
 		__VA_ARGS__, NULL \
 	}
-
-static const char *check_variable(const struct node *value)
-{
-	if (secret_is_variable_name(value->text.data))
-		return NULL;
-	return "a variable's name in capitals, such as SSH_KEY";
-}
-
-static const char *check_provider_name(const struct node *value)
-{
-	const char *name = value->text.data;
-	size_t len = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_-");
-	if (*name >= 'a' && len <= 64 && !name[len])
-		return NULL;
-	return "a provider's name: up to 64 of a-z, 0-9, _ and -, starting with a letter";
-}
-
-static const char *check_pointer(const struct node *value)
-{
-	const char *id = value->text.data;
-	bool valid = *id == '/' || text_equal(id, "value");
-	for (const char *tilde = id; valid && (tilde = strchr(tilde, '~')); tilde++)
-		valid = tilde[1] == '0' || tilde[1] == '1';
-	return valid ? NULL : "a JSON pointer such as /ssh/key, or \"value\" in singleValue mode";
-}
-
-static const char *check_exec_id(const struct node *value)
-{
-	if (secret_is_exec_id(value->text.data))
-		return NULL;
-	return "up to 256 letters, digits and ._:/#-, starting with a letter or digit, with no . "
-	       "or .. between slashes";
-}
-
-static const char *check_main_key(const struct node *value)
-{
-	return value->text.len <= 128 && !strchr(value->text.data, ':') ?
-		       NULL :
-		       "a name of up to 128 bytes without ':'";
-}
-
-static const char *check_host_pattern(const struct node *value)
-{
-	struct endpoint_pattern pattern;
-	return endpoint_pattern_parse(&pattern, (struct span){ value->text.data, value->text.len });
-}
-
-static const char *check_bind(const struct node *value)
-{
-	AUTO_BIND_SPEC struct bind_spec spec = { 0 };
-	struct err ignored;
-	if (bind_spec_parse(&spec, value->text.data, &ignored) == 0)
-		return NULL;
-	return "source:target[:ro|rw], with a source that starts with / or ~/ and an absolute "
-	       "target other than /";
-}
-
-static const char *check_bind_root(const struct node *value)
-{
-	const char *path = value->text.data;
-	bool valid = *path == '/' || text_starts_with(path, "~/") || text_equal(path, "~");
-	return valid ? NULL : "an absolute path on the host, or one that starts with ~/";
-}
-
-static bool starts_with_word(const struct node *value, const char *word)
-{
-	const char *text = value->text.data + strspn(value->text.data, " \t\r\n");
-	size_t len = strlen(word);
-	return strncasecmp(text, word, len) == 0 &&
-	       (word[len - 1] == ':' || !text[len + strspn(text + len, " \t\r\n")]);
-}
-
-static const char *check_not_host(const struct node *value)
-{
-	/* Docker reads "name=host" as "host", and Podman "a,b" as two networks. */
-	if (strcspn(value->text.data, "=,") < strcspn(value->text.data, ":"))
-		return "one network's name, without '=' or ','";
-	/* Podman joins any network namespace by its path. */
-	return starts_with_word(value, "host") || starts_with_word(value, "host:") ||
-			       starts_with_word(value, "ns:") ?
-		       "a network other than \"host\", which would undo "
-		       "the sandbox: \"none\" or \"bridge\", say" :
-		       NULL;
-}
-
-static const char *check_namespace_join(const struct node *value, const struct node *block)
-{
-	const struct node *allowed = node_get(block, "dangerouslyAllowContainerNamespaceJoin");
-	if (!starts_with_word(value, "container:") || (allowed && allowed->truth))
-		return NULL;
-	return "no other container's network, unless dangerouslyAllowContainerNamespaceJoin is "
-	       "true beside it";
-}
-
-static const char *check_confined(const struct node *value)
-{
-	return starts_with_word(value, "unconfined") ? "a profile other than \"unconfined\"" : NULL;
-}
-
-static const char *check_docker_bind(const struct node *value)
-{
-	return value->text.data[strspn(value->text.data, " \t")] == '/' ?
-		       NULL :
-		       "source:target[:options], with an absolute source";
-}
-
-static const char *check_container_prefix(const struct node *value)
-{
-	const char *name = value->text.data;
-	bool valid = value->text.len <= 64 && (!*name || isalnum((unsigned char)*name));
-	for (; valid && *name; name++)
-		valid = isalnum((unsigned char)*name) || strchr("_.-", *name);
-	return valid ? NULL : "up to 64 letters, digits and _.-, starting with a letter or digit";
-}
-
-static const char *check_workdir(const struct node *value)
-{
-	static const char *const taken[] = { "/.sandbox", "/agent", "/home/sandbox", "/proc",
-					     "/dev" };
-	AUTO_FREE char *path = path_normalize(value->text.data);
-	bool valid = *path == '/' && value->text.len < 4096;
-	for (size_t i = 0; valid && i < ARRAY_LEN(taken); i++)
-		valid = !path_below(path, taken[i]) && !path_below(taken[i], path);
-	return valid ? NULL :
-		       "an absolute path that neither holds nor lies in /agent, /home/sandbox, "
-		       "/.sandbox, /proc or /dev";
-}
-
-static const char *check_text_or_number(const struct node *value)
-{
-	return value->kind == NODE_STRING || value->kind == NODE_NUMBER ? NULL : "text or a number";
-}
-
-static const char *check_ulimit(const struct node *value)
-{
-	size_t known = (size_t) !!node_get(value, "soft") + !!node_get(value, "hard");
-	if (value->kind == NODE_OBJECT ? known == value->count : !check_text_or_number(value))
-		return NULL;
-	return "text, a number or {soft, hard}";
-}
 
 static const char *const modes[] = { "off", "non-main", "all", NULL };
 static const char *const scopes[] = { "session", "agent", "shared", NULL };
@@ -201,14 +57,8 @@ const char *workspace_mode_name(enum workspace_mode mode)
 		.name = (key_name), .type = (key_type), __VA_ARGS__ \
 	}
 
-static const char *check_lone_target(const struct node *value, const struct node *block)
-{
-	(void)value;
-	return node_get(block, "targets") ? "left out beside `targets`" : NULL;
-}
-
 const struct key ssh_keys[] = {
-	ROW("target", KEY_STRING, SETTING(ssh.target), .check_in_block = check_lone_target,
+	ROW("target", KEY_STRING, SETTING(ssh.target), .check_in_block = key_check_lone_target,
 	    .help = "`[user@]host[:port]`"),
 	ROW("targets", KEY_LIST, FIELD(struct settings, ssh.targets, KEY_PER_CALL), .max = 32,
 	    .help = "[Several hosts](hosts.md), in place of `target`"),
@@ -261,13 +111,13 @@ static const struct key isolation_keys[] = {
 	ROW("network", KEY_ENUM, SETTING(isolation.network), .choices = network_modes,
 	    .fallback = "'none'", .help = "What commands [can reach](network.md)"),
 	ROW("allowHosts", KEY_LIST, SETTING(isolation.allow_hosts), .max = 4096,
-	    .check = check_host_pattern, .help = "`host[:port]` patterns for `allowlist`"),
+	    .check = key_check_host_pattern, .help = "`host[:port]` patterns for `allowlist`"),
 	ROW("binds", KEY_LIST, FIELD(struct settings, isolation.binds, KEY_CONCAT),
-	    .check = check_bind, .max = MAX_BINDS,
+	    .check = key_check_bind, .max = MAX_BINDS,
 	    .help = "[Host paths](isolation.md#binds) as `source:target`, read-only unless `:rw` "
 		    "follows"),
 	ROW("allowedBindRoots", KEY_LIST, SETTING(isolation.allowed_bind_roots),
-	    .check = check_bind_root, .max = MAX_BINDS,
+	    .check = key_check_bind_root, .max = MAX_BINDS,
 	    .help = "If set, the only folders that binds may come from"),
 	ROW("env", KEY_MAP, FIELD(struct settings, isolation.env, KEY_VARIABLES), .max = 1024,
 	    .help = "Variables for commands"),
@@ -302,14 +152,14 @@ const struct key docker_keys[] = {
 	    .fallback = "'openclaw-sandbox:bookworm-slim'",
 	    .help = "The [container's](containers.md) image, which is never pulled"),
 	ROW("containerPrefix", KEY_STRING, SETTING(docker.container_prefix),
-	    .fallback = "'openclaw-sbx-'", .check = check_container_prefix,
+	    .fallback = "'openclaw-sbx-'", .check = key_check_container_prefix,
 	    .help = "The start of a container's name"),
 	ROW("workdir", KEY_STRING, SETTING(docker.workdir), .fallback = "'/workspace'",
-	    .check = check_workdir, .help = "Where the workspace is mounted"),
+	    .check = key_check_workdir, .help = "Where the workspace is mounted"),
 	ROW("readOnlyRoot", KEY_BOOL, SETTING(docker.read_only_root), .fallback = "true",
 	    .help = "Whether the image's files are read-only"),
 	ROW("network", KEY_STRING, SETTING(docker.network), .fallback = "'none'",
-	    .check = check_not_host, .check_in_block = check_namespace_join,
+	    .check = key_check_not_host, .check_in_block = key_check_namespace_join,
 	    .help = "The engine's network, such as `bridge`; never `host`"),
 	ROW("tmpfs", KEY_LIST, SETTING(docker.tmpfs), .fallback = "['/tmp', '/var/tmp', '/run']",
 	    .max = MAX_BINDS, .help = "Folders in memory, as `path[:options]`"),
@@ -326,22 +176,23 @@ const struct key docker_keys[] = {
 	    .help = "The most processes and threads"),
 	ROW("cpus", KEY_NUMBER, FIELD(struct settings, docker.cpus, KEY_POSITIVE),
 	    .help = "The most CPUs' worth of time"),
-	ROW("memory", KEY_ANY, SETTING(docker.memory), .check = check_text_or_number,
+	ROW("memory", KEY_ANY, SETTING(docker.memory), .check = key_check_text_or_number,
 	    .help = "The memory limit, such as `512m`"),
-	ROW("memorySwap", KEY_ANY, SETTING(docker.memory_swap), .check = check_text_or_number,
+	ROW("memorySwap", KEY_ANY, SETTING(docker.memory_swap), .check = key_check_text_or_number,
 	    .help = "The limit of memory and swap together"),
 	ROW("gpus", KEY_STRING, SETTING(docker.gpus), .help = "The engine's `--gpus`"),
 	ROW("ulimits", KEY_ANY, FIELD(struct settings, docker.ulimits, KEY_BY_NAME),
-	    .check = check_ulimit, .help = "By name: a number, `soft:hard` or `{soft, hard}`"),
-	ROW("seccompProfile", KEY_STRING, SETTING(docker.seccomp_profile), .check = check_confined,
+	    .check = key_check_ulimit, .help = "By name: a number, `soft:hard` or `{soft, hard}`"),
+	ROW("seccompProfile", KEY_STRING, SETTING(docker.seccomp_profile),
+	    .check = key_check_confined,
 	    .help = "The absolute path of a profile to replace the engine's"),
 	ROW("apparmorProfile", KEY_STRING, SETTING(docker.apparmor_profile),
-	    .check = check_confined, .help = "The name of a loaded profile"),
+	    .check = key_check_confined, .help = "The name of a loaded profile"),
 	ROW("dns", KEY_LIST, SETTING(docker.dns), .max = 256, .help = "Name servers"),
 	ROW("extraHosts", KEY_LIST, SETTING(docker.extra_hosts), .max = 4096,
 	    .help = "`name:address` entries for `/etc/hosts`"),
 	ROW("binds", KEY_LIST, FIELD(struct settings, docker.binds, KEY_CONCAT),
-	    .check = check_docker_bind, .max = MAX_BINDS,
+	    .check = key_check_docker_bind, .max = MAX_BINDS,
 	    .help = "[Mounts](containers.md#mounts) as `source:target[:ro]`. Fails calls on other "
 		    "backends"),
 	ROW("dangerouslyAllowReservedContainerTargets", KEY_BOOL,
@@ -365,7 +216,7 @@ static const struct key browser_keys[] = {
 	ROW("autoStartTimeoutMs", KEY_INTEGER, .flags = KEY_POSITIVE),
 	ROW("image", KEY_STRING),
 	ROW("containerPrefix", KEY_STRING),
-	ROW("network", KEY_STRING, .check = check_not_host),
+	ROW("network", KEY_STRING, .check = key_check_not_host),
 	ROW("cdpPort", KEY_INTEGER, .flags = KEY_POSITIVE),
 	ROW("vncPort", KEY_INTEGER, .flags = KEY_POSITIVE),
 	ROW("noVncPort", KEY_INTEGER, .flags = KEY_POSITIVE),
@@ -454,15 +305,15 @@ static const struct key agents_keys[] = {
 };
 
 const struct key session_keys[] = {
-	ROW("mainKey", KEY_STRING, SETTING(main_key), .fallback = "'main'", .check = check_main_key,
-	    .help = "The main session's name"),
+	ROW("mainKey", KEY_STRING, SETTING(main_key), .fallback = "'main'",
+	    .check = key_check_main_key, .help = "The main session's name"),
 	ROW("scope", KEY_ENUM, CHOICES("per-sender", "global"),
 	    .help = "`global`: all agents share one main session"),
 	{ 0 },
 };
 
 #define SOURCE_ROW ROW("source", KEY_STRING)
-#define PROVIDER_ROW ROW("provider", KEY_STRING, .check = check_provider_name)
+#define PROVIDER_ROW ROW("provider", KEY_STRING, .check = key_check_provider_name)
 #define REF_KEYS(id_check) \
 	.children = (const struct key[]) \
 	{ \
@@ -474,10 +325,10 @@ const struct key session_keys[] = {
 	}
 
 static const struct key ref_variants[] = {
-	ROW("env", KEY_SECTION, REF_KEYS(check_variable)),
-	ROW("file", KEY_SECTION, REF_KEYS(check_pointer)),
-	ROW("exec", KEY_SECTION, REF_KEYS(check_exec_id)),
-	ROW("store", KEY_SECTION, REF_KEYS(check_variable)),
+	ROW("env", KEY_SECTION, REF_KEYS(key_check_variable)),
+	ROW("file", KEY_SECTION, REF_KEYS(key_check_pointer)),
+	ROW("exec", KEY_SECTION, REF_KEYS(key_check_exec_id)),
+	ROW("store", KEY_SECTION, REF_KEYS(key_check_variable)),
 	{ 0 },
 };
 
@@ -537,13 +388,13 @@ static const struct key provider_variants[] = {
 const struct key secret_provider_key = ROW("", KEY_VARIANT, .children = provider_variants);
 
 static const struct key default_provider_keys[] = {
-	ROW("env", KEY_STRING, .check = check_provider_name,
+	ROW("env", KEY_STRING, .check = key_check_provider_name,
 	    .help = "The provider of `env` refs that name none"),
-	ROW("file", KEY_STRING, .check = check_provider_name,
+	ROW("file", KEY_STRING, .check = key_check_provider_name,
 	    .help = "The provider of `file` refs that name none"),
-	ROW("exec", KEY_STRING, .check = check_provider_name,
+	ROW("exec", KEY_STRING, .check = key_check_provider_name,
 	    .help = "The provider of `exec` refs that name none"),
-	ROW("store", KEY_STRING, .check = check_provider_name,
+	ROW("store", KEY_STRING, .check = key_check_provider_name,
 	    .help = "The provider of `store` refs that name none"),
 	{ 0 },
 };
