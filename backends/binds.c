@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "sync/path_set.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -129,14 +130,6 @@ static const char *find_overlap(const char **relation, const char *path, const s
 	return NULL;
 }
 
-static bool lies_in_any(const char *path, const struct strv *roots)
-{
-	for (size_t i = 0; i < roots->count; i++)
-		if (path_below(path, roots->items[i]))
-			return true;
-	return false;
-}
-
 /* `subject` is how the error speaks of the path. */
 static int check_source(const char *path, const char *subject, const struct bind_policy *policy,
 			struct err *err)
@@ -154,7 +147,8 @@ static int check_source(const char *path, const char *subject, const struct bind
 	}
 	AUTO_STRV struct strv roots = { 0 };
 	add_all_spellings(&roots, policy->allowed_roots, policy->home);
-	if (!policy->allowed_roots || !policy->allowed_roots->count || lies_in_any(path, &roots))
+	if (!policy->allowed_roots || !policy->allowed_roots->count ||
+	    path_lies_in_any(path, &roots))
 		return 0;
 	err_set(err, ERR_DENIED, "%s lies outside allowedBindRoots", subject);
 	return err_hint(err, "Add its folder to allowedBindRoots, or bind a path inside one.");

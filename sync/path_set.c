@@ -1,5 +1,6 @@
 #include "sync/path_set.h"
 
+#include "base/path.h"
 #include "base/text.h"
 
 static bool is_sorted(const struct strv *list)
@@ -70,4 +71,12 @@ bool path_set_replace(struct strv *set, struct strv *fresh)
 	*set = *fresh;
 	*fresh = (struct strv){ 0 };
 	return differed;
+}
+
+bool path_lies_in_any(const char *path, const struct strv *folders)
+{
+	for (size_t i = 0; i < folders->count; i++)
+		if (path_below(path, folders->items[i]))
+			return true;
+	return false;
 }

@@ -6,6 +6,7 @@
 #include "backends/protocol.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "sync/path_set.h"
 
 #include <ctype.h>
 #include <sys/stat.h>
@@ -233,26 +234,18 @@ static void add_guard(struct mounts *mounts, const char *inner, enum guard guard
 		buf_printf(&mounts->hidden, "%c%s:", CONTAINER_HIDDEN, target);
 }
 
-static bool lies_in_any(const char *path, const struct strv *folders)
-{
-	for (size_t i = 0; i < folders->count; i++)
-		if (path_below(path, folders->items[i]))
-			return true;
-	return false;
-}
-
 /* The folders above it become mounts too, which keeps them from being renamed. */
 static void guard_path(struct mounts *mounts, const char *inner, enum guard guard)
 {
 	AUTO_FREE char *source = path_join(mounts->plan->workspace, inner);
 	AUTO_FREE char *target = path_join(mounts->project, inner);
-	if (!sources_is_real(source) || lies_in_any(target, &mounts->sealed))
+	if (!sources_is_real(source) || path_lies_in_any(target, &mounts->sealed))
 		return;
 	for (const char *slash = inner;
 	     mounts->plan->writes_workspace && (slash = strchr(slash, '/')); slash++) {
 		AUTO_FREE char *above = xmemdup(inner, (size_t)(slash - inner));
 		add_guard(mounts, above,
-			  lies_in_any(above, &mounts->errand->guarded->read_only) ?
+			  path_lies_in_any(above, &mounts->errand->guarded->read_only) ?
 				  GUARD_READ_ONLY :
 				  GUARD_PINNED);
 	}
