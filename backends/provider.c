@@ -25,6 +25,19 @@ char *provider_find(const char *name, const struct settings *settings, const str
 	return path && access(path, X_OK) == 0 ? mem_take(&path) : NULL;
 }
 
+char *provider_find_ssh(const char *purpose, const struct settings *settings,
+			const struct caller *caller, struct err *err)
+{
+	const char *name = settings->ssh.command ?: "ssh";
+	char *program = provider_find(name, settings, caller);
+	if (program)
+		return program;
+	err_set(err, ERR_CONFIG, "there is no program '%s' %s", name, purpose);
+	err_hint(err, "Install OpenSSH's client, or name it in ssh.command, without arguments.");
+	settings_blame(settings, "ssh.command", err);
+	return NULL;
+}
+
 void provider_answer_clear(struct provider_answer *answer)
 {
 	buf_clear(&answer->output);

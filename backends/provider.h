@@ -11,6 +11,10 @@
 /* The path of a program that the config names, by a path or for the caller's PATH; or NULL. */
 char *provider_find(const char *name, const struct settings *settings, const struct caller *caller);
 
+/* As provider_find() for ssh.command. `purpose` ends the error: "there is no program 'x' ...". */
+char *provider_find_ssh(const char *purpose, const struct settings *settings,
+			const struct caller *caller, struct err *err);
+
 /* Starts zeroed. */
 struct provider_answer {
 	int exit_code;	       /* 128 + N after a signal */

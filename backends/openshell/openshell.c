@@ -69,12 +69,9 @@ static int prepare(struct way *way, const struct errand *errand, struct err *err
 {
 	if (openshell_cli_init(&way->cli, errand, err) < 0)
 		return -1;
-	const char *name = errand->settings->ssh.command ?: "ssh";
-	if ((way->ssh = provider_find(name, errand->settings, errand->caller)))
-		return 0;
-	err_set(err, ERR_CONFIG, "there is no program '%s' to reach OpenShell with", name);
-	err_hint(err, "Install OpenSSH's client, or name it in ssh.command, without arguments.");
-	return settings_blame(errand->settings, "ssh.command", err);
+	way->ssh =
+		provider_find_ssh("to reach OpenShell with", errand->settings, errand->caller, err);
+	return way->ssh ? 0 : -1;
 }
 
 static struct route *openshell_route_new(struct buf *key, const struct errand *errand,

@@ -219,14 +219,11 @@ int ssh_choose_transport(struct ssh_choice *choice, const struct settings *setti
 static int find_program(struct route *route, const struct settings *settings,
 			const struct caller *caller, struct err *err)
 {
-	const char *name = settings->ssh.command ?: "ssh";
-	route->program = provider_find(name, settings, caller);
-	if (route->program)
-		return 0;
-	err_set(err, ERR_CONFIG, "there is no program '%s' to run, and %s", name,
-		route->by_openssh ? route->choice.reason : "the ssh config has a ProxyJump");
-	err_hint(err, "Install OpenSSH's client, or name it in ssh.command, without arguments.");
-	return settings_blame(settings, "ssh.command", err);
+	AUTO_FREE char *purpose =
+		xasprintf("to run, and %s", route->by_openssh ? route->choice.reason :
+								"the ssh config has a ProxyJump");
+	route->program = provider_find_ssh(purpose, settings, caller, err);
+	return route->program ? 0 : -1;
 }
 
 static bool is_secret(const char *assignment, const struct route *route,
