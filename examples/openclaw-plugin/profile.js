@@ -71,12 +71,10 @@ function moveSecrets({ agents, secrets }) {
     env[name] = value;
     return name;
   };
-  /** @type {(holder: Json | undefined, place: string, keys?: string[]) => void} */
-  const replace = (holder = {}, place, keys = Object.keys(holder)) => {
-    for (const key of keys) {
-      const value = holder[key];
-      if (Array.isArray(value)) replace(value, `${place}.${key}`);
-      else if (value && typeof value === "string") holder[key] = `\${${store(value, place, key)}}`;
+  /** @type {(holder: Json | undefined, place: string) => void} */
+  const replace = (holder = {}, place) => {
+    for (const [key, value] of Object.entries(holder)) {
+      if (value && typeof value === "string") holder[key] = `\${${store(value, place, key)}}`;
     }
   };
   const { ssh, isolation } = agents.defaults.sandbox;
@@ -85,7 +83,6 @@ function moveSecrets({ agents, secrets }) {
     ssh[key] = { source: "env", provider: ENV_PROVIDER, id: store(ssh[key], key) };
   }
   replace(isolation.env, "isolation.env");
-  replace(isolation, "isolation", ["setupCommand"]);
   for (const [name, provider] of Object.entries(secrets.providers)) {
     replace(provider.env, `${name}.env`);
     replace(provider.args, `${name}.args`);

@@ -153,9 +153,9 @@ def test_variables_act_only_in_the_sandbox_and_stay_out_of_argv(gateway):
 def test_secrets_stay_out_of_the_derived_config(gateway, broker):
     ssh = broker.settings["ssh"]
     ssh["identityData"] = Path(ssh.pop("identityFile")).read_text()
-    isolation = {"env": {"TOKEN": "hush ${HOME}"}, "setupCommand": ["echo hush >made"]}
+    isolation = {"env": {"TOKEN": "hush ${HOME}"}, "setupCommand": ['echo "${TOKEN}" >made']}
     gateway.turn(isolation=isolation)
-    assert gateway.sh('cat made; echo "$TOKEN"') == "hush\nhush ${HOME}\n"
+    assert gateway.sh('cat made; echo "$TOKEN"') == "hush ${HOME}\n" * 2
     (derived,) = gateway.folder.glob("*.json")
     assert derived.stat().st_mode & 0o777 == 0o600
     assert "PRIVATE KEY" not in derived.read_text() and "hush" not in derived.read_text()
