@@ -127,6 +127,7 @@ export function writeProfile(plugin, config, { scopeKey, workspace, access, bind
   const { rootDir, folder, options } = plugin;
   fs.mkdirSync(folder, { recursive: true, mode: 0o700 });
   const ssh = { ...sshSettings(config, scopeKey), ...options.ssh };
+  if (options.ssh?.targets && !options.ssh.target) delete ssh.target;
   for (const key of FILE_KEYS) {
     if (ssh[key] && !ssh[key].startsWith("~")) ssh[key] = path.resolve(ssh[key]);
   }
@@ -141,6 +142,7 @@ export function writeProfile(plugin, config, { scopeKey, workspace, access, bind
     ssh,
     isolation: options.isolation ?? {},
     sync: syncSettings(options),
+    git: options.git,
     docker: { binds },
   };
   const agent = agentOf(scopeKey);
@@ -157,6 +159,6 @@ export function writeProfile(plugin, config, { scopeKey, workspace, access, bind
   return {
     argv: [options.command ?? findCommand(rootDir), "--config", file],
     env,
-    target: ssh.target,
+    target: ssh.target ?? ssh.targets?.toString(),
   };
 }

@@ -117,6 +117,22 @@ def test_each_scope_key_has_its_own_sandbox_on_one_connection(gateway):
     assert gateway.turn(scope_key="shared")["runtimeId"].startswith("shared-")
 
 
+def test_a_list_of_hosts_replaces_openclaws_target(gateway, broker):
+    target = broker.settings["ssh"]["target"]
+    broker.settings["ssh"]["target"] = "nobody@127.0.0.1:1"
+    assert gateway.turn(ssh={"targets": [target]})["configLabel"] == target
+
+
+@pytest.mark.parametrize("history", ["head", "none"])
+def test_the_git_block_applies(gateway, broker, history):
+    git = ["git", "-C", broker.workspace, "-c", "user.name=t", "-c", "user.email=t@example.com"]
+    broker.put({"a.txt": "a"})
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        subprocess.run([*git, *words], env=broker.env, check=True)
+    gateway.turn(git={"history": history})
+    assert (broker.remote_workspace() / ".git").exists() == (history == "head")
+
+
 def test_the_bridge(gateway):
     gateway.turn()
     created = [gateway.call("createFileExclusive", filePath="d/f", data=text) for text in "ab"]
