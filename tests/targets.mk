@@ -13,7 +13,7 @@ $(if $(MISSING),$(error the build needs $(MISSING). Run `make deps` to install w
 endif
 
 .PHONY: deps unit-tests test test-asan test-openclaw lint format reference demo bench help
-.PHONY: fuzz fuzzers
+.PHONY: bench-openclaw fuzz fuzzers
 
 DEPS ?= build run
 deps: ## install the Debian packages to build and run (DEPS=cross for the other processor's worker)
@@ -37,7 +37,12 @@ test-asan: ## the same under AddressSanitizer and UBSan
 test-openclaw: ## drive the real OpenClaw through the plugin; slow, and downloads it
 	@bash tests/deps.sh build sshd test openclaw
 	@$(MAKE) $(SUBMAKE_FLAGS) all
-	@SANDBOX_BUILD=$(BUILD) PYTHON=$(PYTHON) bash tests/openclaw/run.sh
+	@SANDBOX_BUILD=$(BUILD) PYTHON=$(PYTHON) bash tests/openclaw/run.sh -m pytest tests/openclaw
+
+bench-openclaw: ## time OpenClaw's tool calls on its own ssh backend and on the plugin
+	@bash tests/deps.sh build sshd openclaw
+	@$(MAKE) $(SUBMAKE_FLAGS) all
+	@SANDBOX_BUILD=$(BUILD) PYTHON=$(PYTHON) bash tests/openclaw/run.sh tests/openclaw/benchmark.py
 
 lint: ## check format, static analysis, types and layering
 	@bash tests/deps.sh build lint

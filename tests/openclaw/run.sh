@@ -1,6 +1,6 @@
 #!/bin/bash
-# Usage: run.sh [PYTEST_ARGUMENT...]    (from the repository's root; see `make test-openclaw`)
-# Installs Node and OpenClaw under the build folder, then tests where only loopback exists.
+# Usage: run.sh PYTHON_ARGUMENT...    (from the repository's root; see `make test-openclaw`)
+# Installs Node and OpenClaw under the build folder, then runs Python where only loopback exists.
 set -euo pipefail
 
 readonly OPENCLAW_VERSION=2026.9.6
@@ -31,12 +31,12 @@ if [[ ! -e $prefix/installed ]]; then
 	touch "$prefix/installed"
 fi
 
-export SANDBOX_BUILD=$build OPENCLAW=$prefix/node_modules/.bin/openclaw
+export PYTHONPATH=tests SANDBOX_BUILD=$build OPENCLAW=$prefix/node_modules/.bin/openclaw
 namespace=(unshare --net)
-tests=("$python" -B -m pytest tests/openclaw "$@")
+job=("$python" -B "$@")
 if ((EUID != 0)); then
 	# The capabilities serve only to bring loopback up.
 	namespace+=(--map-current-user --keep-caps)
-	tests=(setpriv --ambient-caps=-all --inh-caps=-all "${tests[@]}")
+	job=(setpriv --ambient-caps=-all --inh-caps=-all "${job[@]}")
 fi
-PATH=$PATH:/usr/sbin:/sbin exec "${namespace[@]}" sh -c 'ip link set lo up && exec "$@"' sh "${tests[@]}"
+PATH=$PATH:/usr/sbin:/sbin exec "${namespace[@]}" sh -c 'ip link set lo up && exec "$@"' sh "${job[@]}"

@@ -46,6 +46,9 @@ class ScriptedModel(HTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: ScriptedModel
 
+    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
+        """Only errors are worth a line."""
+
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         delta, reason = self.server.reply(request["messages"])

@@ -1,16 +1,13 @@
 """The real OpenClaw, the plugin and a real sshd. Only the model is a stand-in."""
 
 import json
-import os
 import re
-import subprocess
-from contextlib import closing
 
+from real_openclaw import SESSION, openclaw, run_turn
 from scripted_model import ScriptedModel
 
 from harness import Sleeper
 
-SESSION = "agent:main:test"
 ATTACHMENT = "media/inbound/openclaw-staged-1/input-note.txt"
 SKILL = "---\nname: greet\ndescription: Greets people\n---\nSay hello twice.\n"
 PATCH = """*** Begin Patch
@@ -25,58 +22,11 @@ PATCH = """*** Begin Patch
 *** End Patch"""
 
 
-def write_config(broker, plugin, port, options):
-    ssh = dict(broker.settings["ssh"])
-    ssh["identityData"] = {"source": "file", "provider": "key", "id": "value"}
-    provider = {"source": "file", "path": ssh.pop("identityFile"), "mode": "singleValue"}
-    model = {"id": "m", "name": "m", "contextWindow": 200000, "maxTokens": 4096}
-    server = {"baseUrl": f"http://127.0.0.1:{port}/v1", "apiKey": "x", "models": [model]}
-    config = {
-        "update": {"checkOnStart": False, "auto": {"enabled": False}},
-        "telemetry": {"enabled": False},
-        "logging": {"file": str(broker.dir / "openclaw.log")},
-        "secrets": {"providers": {"key": provider}},
-        "models": {
-            "mode": "replace",
-            "catalogRefresh": {"enabled": False},
-            "providers": {"scripted": {**server, "api": "openai-completions"}},
-        },
-        "agents": {
-            "defaults": {
-                "model": {"primary": "scripted/m"},
-                "workspace": str(broker.workspace),
-                "skipBootstrap": True,
-                "sandbox": {**broker.settings, "backend": "sandbox-broker", "ssh": ssh},
-            }
-        },
-        "plugins": {
-            "allow": ["sandbox-broker"],
-            "slots": {"memory": "none"},
-            "load": {"paths": [str(plugin)]},
-            "entries": {"sandbox-broker": {"enabled": True, "config": options}},
-        },
-    }
-    (broker.home / ".openclaw").mkdir()
-    (broker.home / ".openclaw/openclaw.json").write_text(json.dumps(config))
-
-
-def openclaw(broker, *args):
-    env = {"PATH": f"{os.environ['PATH']}:/gateway-only", "GATEWAY_ONLY": "leaked"}
-    env |= {f"OPENCLAW_{name}": "1" for name in ("NO_AUTO_UPDATE", "SKIP_CHANNELS")}
-    argv = [os.environ["OPENCLAW"], *args]
-    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 600}
-    result = subprocess.run(argv, env=broker.environment(env), cwd=broker.home, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def run_turn(broker, plugin, model, **options):
-    with closing(model):
-        write_config(broker, plugin, model.server_port, options)
-        said = openclaw(broker, "agent", "--local", "--session-key", SESSION, "-m", "go")
-    if model.failure:
-        raise model.failure
-    assert model.finished, said
+def give_the_key_by_ref(broker):
+    provider = {"source": "file", "path": str(broker.dir / "identity"), "mode": "singleValue"}
+    broker.config["secrets"] = {"providers": {"key": provider}}
+    ref = {"source": "file", "provider": "key", "id": "value"}
+    broker.configure(ssh={"identityFile": None, "identityData": ref})
 
 
 def use_exec(broker):
@@ -140,6 +90,7 @@ def test_tools_and_administration(broker, plugin):
         yield from use_what_is_handed_in(broker, model.prompt)
 
     broker.put({"seeded.txt": "from the gateway\n", "skills/greet/SKILL.md": SKILL})
+    give_the_key_by_ref(broker)
     (broker.dir / "public").write_text("beyond the jail")
     model = ScriptedModel(script())
     run_turn(broker, plugin, model, isolation={"env": {"FROM_CONFIG": "configured"}})
