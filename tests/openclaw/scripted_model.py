@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Generator
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 Json = dict[str, Any]
@@ -11,7 +11,9 @@ Script = Generator[tuple[str, Json], str, None]
 """Yields a tool's name and arguments, and is sent the text of its result."""
 
 
-class ScriptedModel(HTTPServer):
+class ScriptedModel(ThreadingHTTPServer):
+    """Threaded, because OpenClaw opens spare connections, which would hold up the next for 4 s."""
+
     def __init__(self, script: Script) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script = script
