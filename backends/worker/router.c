@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/epoll.h>
 
 /* Services are not read while this much waits for the link. What goes to them, credit bounds. */
 #define LINK_BACKLOG_BYTES (256 * KIB)
@@ -17,6 +18,7 @@
 #define HEARTBEAT_MS (2 * SECOND_MS)
 /* The daemon pings every few seconds; after this long it is taken to be gone. */
 #define ABANDONED_MS (90 * SECOND_MS)
+#define CHANNELS_PER_TURN 16
 #define REDIAL_PAUSE_MS 10
 #define OTHER_VERSION_WAIT_MS (3 * SECOND_MS)
 #define DIAL_TIMEOUT_MS (20 * SECOND_MS)
@@ -44,6 +46,7 @@ struct router {
 	int64_t heard_ms, spoke_ms;
 	struct channel *channels;
 	size_t channel_count;
+	int readable_fd; /* an epoll set of all channels, so that quiet ones cost nothing */
 };
 
 static size_t outbox_len(const struct outbox *outbox)
@@ -96,8 +99,13 @@ static void dial(struct router *router, struct channel *channel)
 	channel->fd = channel->service == SERVICE_CELL ?
 			      dial_cell(channel->root, channel->owner, &err) :
 			      dial_steward(&err);
-	if (channel->fd < 0)
+	struct epoll_event event = { .events = EPOLLIN, .data.u32 = channel->id };
+	if (channel->fd < 0) {
 		(err.kind == ERR_CONFLICT ? redial_or_fail : fail_channel)(router, channel, &err);
+	} else if (epoll_ctl(router->readable_fd, EPOLL_CTL_ADD, channel->fd, &event) < 0) {
+		err_sys(&err, "cannot watch another socket on the host");
+		fail_channel(router, channel, &err);
+	}
 }
 
 static int add_channel(struct router *router, const struct frame *frame, struct err *err)
@@ -113,11 +121,24 @@ static int add_channel(struct router *router, const struct frame *frame, struct 
 	return wire_finish(&wire, "request for a channel", err);
 }
 
+/* Done every few seconds: after each write, an upload would fault its pages in again and again. */
+static void free_empty_outboxes(struct router *router)
+{
+	for (size_t i = 0; i < router->channel_count; i++) {
+		struct outbox *outbox = &router->channels[i].output;
+		if (outbox_len(outbox) == 0) {
+			buf_clear(&outbox->bytes);
+			outbox->sent = 0;
+		}
+	}
+}
+
 static int take_from_link(struct router *router, const struct frame *frame, struct err *err)
 {
 	if (frame->kind == FRAME_CONNECT)
 		return add_channel(router, frame, err);
 	if (frame->kind == FRAME_PING) {
+		free_empty_outboxes(router);
 		tell_daemon(router, &(struct frame){ .kind = FRAME_PONG });
 		return 0;
 	}
@@ -211,20 +232,21 @@ static int64_t tend_channels(struct router *router)
 		/* After a failed write, reading finds the service's last words and its end. */
 		if (channel->greeted && outbox_write(&channel->output, channel->fd) < 0)
 			channel->output.sent = channel->output.bytes.len;
-		if (outbox_len(&channel->output) == 0 && channel->output.bytes.capacity > MIB) {
-			buf_clear(&channel->output.bytes);
-			channel->output.sent = 0;
-		}
 		router->channels[kept++] = *channel;
 	}
 	router->channel_count = kept;
 	return next_ms;
 }
 
-static struct pollfd watch(int fd, bool to_read, bool to_write)
+static void read_channels(struct router *router)
 {
-	short events = (short)((to_read ? POLLIN : 0) | (to_write ? POLLOUT : 0));
-	return (struct pollfd){ .fd = events ? fd : -1, .events = events };
+	struct epoll_event events[CHANNELS_PER_TURN];
+	int count = epoll_wait(router->readable_fd, events, CHANNELS_PER_TURN, 0);
+	for (int ready = 0; ready < count; ready++)
+		for (size_t i = 0; i < router->channel_count; i++)
+			if (router->channels[i].id == events[ready].data.u32 &&
+			    router->channels[i].fd >= 0)
+				read_channel(router, &router->channels[i]);
 }
 
 /* Returns 1 while the link is open. */
@@ -234,22 +256,22 @@ static int turn(struct router *router, struct err *err)
 	if (outbox_write(&router->output, STDOUT_FILENO) < 0)
 		return 0;
 
-	size_t count = router->channel_count;
-	bool has_room = outbox_len(&router->output) < LINK_BACKLOG_BYTES;
-	AUTO_FREE struct pollfd *fds = xcalloc(count + 2, sizeof(*fds));
-	for (size_t i = 0; i < count; i++) {
-		const struct channel *channel = &router->channels[i];
-		fds[i] = watch(channel->fd, has_room,
-			       channel->greeted && outbox_len(&channel->output) > 0);
-	}
-	fds[count] = watch(STDIN_FILENO, true, false);
-	fds[count + 1] = watch(STDOUT_FILENO, false, outbox_len(&router->output) > 0);
-	poll(fds, count + 2, clock_timeout_ms(next_ms < abandoned_ms ? next_ms : abandoned_ms));
+	enum { LINK_IN, LINK_OUT, CHANNELS_IN, FIRST_CHANNEL_OUT };
+	size_t backlog = outbox_len(&router->output), count = FIRST_CHANNEL_OUT;
+	AUTO_FREE struct pollfd *fds =
+		xreallocarray(NULL, count + router->channel_count, sizeof(*fds));
+	fds[LINK_IN] = (struct pollfd){ STDIN_FILENO, POLLIN, 0 };
+	fds[LINK_OUT] = (struct pollfd){ backlog > 0 ? STDOUT_FILENO : -1, POLLOUT, 0 };
+	fds[CHANNELS_IN] = (struct pollfd){ backlog < LINK_BACKLOG_BYTES ? router->readable_fd : -1,
+					    POLLIN, 0 };
+	for (size_t i = 0; i < router->channel_count; i++)
+		if (router->channels[i].greeted && outbox_len(&router->channels[i].output) > 0)
+			fds[count++] = (struct pollfd){ router->channels[i].fd, POLLOUT, 0 };
+	poll(fds, count, clock_timeout_ms(next_ms < abandoned_ms ? next_ms : abandoned_ms));
 
-	for (size_t i = 0; i < count; i++)
-		if (fds[i].revents & ~POLLOUT)
-			read_channel(router, &router->channels[i]);
-	return fds[count].revents ? read_link(router, err) : clock_now_ms() < abandoned_ms;
+	if (fds[CHANNELS_IN].revents)
+		read_channels(router);
+	return fds[LINK_IN].revents ? read_link(router, err) : clock_now_ms() < abandoned_ms;
 }
 
 int router_main(char **arguments)
@@ -269,9 +291,10 @@ int router_main(char **arguments)
 	hello_put(&router.output.bytes);
 
 	struct err err;
-	int state;
-	while ((state = turn(&router, &err)) > 0)
-		;
+	router.readable_fd = epoll_create1(EPOLL_CLOEXEC);
+	int state = router.readable_fd < 0 ? err_sys(&err, "cannot make an epoll set") : 1;
+	while (state > 0)
+		state = turn(&router, &err);
 	if (state < 0)
 		fprintf(stderr, "sandbox-worker: %s\n", err.msg);
 	return state < 0;
