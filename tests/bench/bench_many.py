@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from harness import Api, SshdOptions, Unavailable, inotify
+from harness import Api, Sshd, SshdOptions, Unavailable, inotify
 from harness.processes import with_descendants
 
 from .rig import Figure, Rig, median_ms, scaled, under
@@ -33,6 +33,18 @@ def idle_percent(*groups: list[int]) -> list[float]:
     return [seconds / IDLE_SECONDS * 100 for seconds in used]
 
 
+def at_rest(work: str, sshd: Sshd, daemon: int) -> Iterator[Figure]:
+    host = on_host(sshd)
+    gateway_percent, host_percent = idle_percent(with_descendants([daemon]), host)
+    assert [role_of(pid) for pid in host].count("sandbox-worker cell") == SANDBOXES
+    assert sshd.logins() == 1
+    each_mib = proportional_mib(host) / SANDBOXES
+    yield under(f"{work}, each on the host", each_mib, 3, f"PSS of {len(host)} processes")
+    columns = f"{work}, daemon's CPU", f"{gateway_percent:.2f}%", "", "with its link"
+    yield Figure(*columns, "0%", gateway_percent < IDLE_PERCENT)
+    yield Figure(f"{work}, host's CPU", f"{host_percent:.2f}%", "", "of one core")
+
+
 def run(rig: Rig) -> Iterator[Figure]:
     many = f"{SANDBOXES} sandboxes"
     try:
@@ -50,19 +62,16 @@ def run(rig: Rig) -> Iterator[Figure]:
     for _ in range(2):
         for first in range(0, SANDBOXES, AT_ONCE):
             exec_in(api, range(first, min(first + AT_ONCE, SANDBOXES)))
-    host, daemon = on_host(rig.sshd), daemon_of(broker)
-    instances = inotify.instances(host)
-    gateway_percent, host_percent = idle_percent(with_descendants([daemon]), host)
-    assert [role_of(pid) for pid in host].count("sandbox-worker cell") == SANDBOXES
-    assert rig.sshd.logins() == 1
-
-    each_mib = proportional_mib(host) / SANDBOXES
-    yield under(f"{many}, each on the host", each_mib, 3, f"PSS of {len(host)} processes")
-    yield under(f"{many}, daemon's peak", peak_mib(daemon), 100)
-    columns = f"{many}, idle daemon's CPU", f"{gateway_percent:.2f}%", "", "with its link"
-    yield Figure(*columns, "0%", gateway_percent < IDLE_PERCENT)
-    yield Figure(f"{many}, idle host's CPU", f"{host_percent:.2f}%", "", "of one core")
+    instances = inotify.instances(on_host(rig.sshd))
     columns = f"{many}, inotify instances", str(instances), "", "on the host"
     yield Figure(*columns, f"under {INOTIFY_INSTANCES}", instances < INOTIFY_INSTANCES)
     (exec_ms,) = median_ms(partial(exec_in, api, range(1)), rounds=100)
     yield Figure(f"{many}, exec true in one", f"{exec_ms:.2f} ms", "", "")
+    daemon = daemon_of(broker)
+    yield from at_rest(many, rig.sshd, daemon)
+
+    for number in range(SANDBOXES):
+        started = api.call("exec", session=f"s{number}", command="exec sleep 3600", background=True)
+        assert started["status"] == "running"
+    yield from at_rest(f"{many} running `sleep`", rig.sshd, daemon)
+    yield under(f"{many}, daemon's peak", peak_mib(daemon), 100)
