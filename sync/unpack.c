@@ -3,12 +3,15 @@
 #include "base/confine.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "sync/unpack_files.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
 
-/* A folder that is being filled. It gets its mode and time once it is left. */
+#define LEFT_MAX_BYTES MIB
+
+/* A folder that is being filled. */
 struct level {
 	size_t path_len;
 	uint32_t mode;
@@ -17,6 +20,8 @@ struct level {
 
 struct unpacker {
 	struct pack_reader *pack;
+	struct file_maker *files;
+	struct buf left; /* the entries of folders that still lack their mode and time */
 	int tree_fd;
 	int folder_fd; /* of `folder`, or -1 until it is needed */
 	char folder[PATH_MAX], last_path[PATH_MAX];
@@ -24,39 +29,42 @@ struct unpacker {
 	size_t depth;
 };
 
-static int cannot_create(const char *path, struct err *err)
-{
-	err_sys(err, "cannot create %s on the host", path);
-	if (errno == EEXIST)
-		err_hint(err,
-			 "The host's file system takes two names for one; rename one of them.");
-	return -1;
-}
-
-static int set_attributes(int fd, uint32_t mode, struct timespec mtime)
-{
-	const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, mtime };
-	return fchmod(fd, mode) < 0 ? -1 : futimens(fd, times);
-}
-
 static int open_folder(struct unpacker *unpacker, struct err *err)
 {
 	if (unpacker->folder_fd < 0)
 		unpacker->folder_fd = confine_open(unpacker->tree_fd, unpacker->folder,
 						   O_RDONLY | O_DIRECTORY, 0);
-	return unpacker->folder_fd < 0 ? cannot_create(unpacker->folder, err) : 0;
+	return unpacker->folder_fd < 0 ? unpack_cannot_create(unpacker->folder, err) : 0;
+}
+
+/* In the order in which they were left, so that none is closed to us before those below it. */
+static int finish_folders(struct unpacker *unpacker, struct err *err)
+{
+	if (file_maker_wait(unpacker->files, err) < 0)
+		return -1;
+	for (struct wire left = wire_over(buf_span(&unpacker->left)); left.left > 0;) {
+		struct entry folder;
+		entry_get(&folder, &left);
+		AUTO_FD int fd =
+			confine_open(unpacker->tree_fd, folder.path, O_RDONLY | O_DIRECTORY, 0);
+		if (fd < 0 || unpack_set_attributes(fd, folder.mode, folder.mtime) < 0)
+			return unpack_cannot_create(folder.path, err);
+	}
+	buf_truncate(&unpacker->left, 0);
+	return 0;
 }
 
 static int leave_folder(struct unpacker *unpacker, struct err *err)
 {
 	const struct level *level = &unpacker->levels[--unpacker->depth];
-	if (open_folder(unpacker, err) < 0)
-		return -1;
-	if (set_attributes(unpacker->folder_fd, level->mode, level->mtime) < 0)
-		return cannot_create(unpacker->folder, err);
+	struct entry folder = { .path = unpacker->folder,
+				.kind = ENTRY_FOLDER,
+				.mode = level->mode,
+				.mtime = level->mtime };
+	entry_put(&unpacker->left, &folder);
 	fd_drop(&unpacker->folder_fd);
 	unpacker->folder[unpacker->depth ? level[-1].path_len : 0] = '\0';
-	return 0;
+	return unpacker->left.len < LEFT_MAX_BYTES ? 0 : finish_folders(unpacker, err);
 }
 
 /* Leaves folders until the open one is the parent of path. */
@@ -80,7 +88,7 @@ static int move_to(struct unpacker *unpacker, const char *path, struct err *err)
 static int make_folder(struct entry *entry, struct unpacker *unpacker, struct err *err)
 {
 	if (mkdirat(unpacker->folder_fd, path_leaf(entry->path), 0700) < 0)
-		return cannot_create(entry->path, err);
+		return unpack_cannot_create(entry->path, err);
 	size_t len = strlen(entry->path);
 	unpacker->levels[unpacker->depth++] = (struct level){ len, entry->mode, entry->mtime };
 	memcpy(unpacker->folder, entry->path, len + 1);
@@ -94,45 +102,15 @@ static int make_symlink(struct entry *entry, struct unpacker *unpacker, struct e
 	const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, entry->mtime };
 	if (symlinkat(entry->target, unpacker->folder_fd, name) < 0 ||
 	    utimensat(unpacker->folder_fd, name, times, AT_SYMLINK_NOFOLLOW) < 0)
-		return cannot_create(entry->path, err);
+		return unpack_cannot_create(entry->path, err);
 	entry->size = strlen(entry->target);
 	entry->digest = digest_of(span_of(entry->target));
 	return 0;
 }
 
-/* Whole pieces of zeros become holes, lest a sparse disk image fill the host. */
-static int append_piece(int fd, struct span piece)
-{
-	if (piece.len < PACK_PIECE_MAX || piece.data[0] != 0 ||
-	    memcmp(piece.data, piece.data + 1, piece.len - 1) != 0)
-		return fd_write_all(fd, piece.data, piece.len);
-	off_t end = lseek(fd, (off_t)piece.len, SEEK_CUR);
-	return end < 0 ? -1 : ftruncate(fd, end);
-}
-
 static int make_file(struct entry *entry, struct unpacker *unpacker, struct err *err)
 {
-	AUTO_FD int fd = openat(unpacker->folder_fd, path_leaf(entry->path),
-				O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (fd < 0)
-		return cannot_create(entry->path, err);
-
-	struct digester digester;
-	digester_init(&digester);
-	struct span piece;
-	int more;
-	while ((more = pack_read_piece(&piece, unpacker->pack, err)) > 0) {
-		if (append_piece(fd, piece) < 0)
-			return cannot_create(entry->path, err);
-		digester_add(&digester, piece.data, piece.len);
-		entry->size += piece.len;
-	}
-	if (more < 0)
-		return -1;
-	entry->digest = digester_finish(&digester);
-	if (set_attributes(fd, entry->mode, entry->mtime) < 0 || close(fd_take(&fd)) < 0)
-		return cannot_create(entry->path, err);
-	return 0;
+	return file_maker_add(entry, unpacker->files, unpacker->pack, err);
 }
 
 /* Each fills in the entry's size and digest. */
@@ -157,7 +135,7 @@ static int unpack_entries(struct unpacker *unpacker, struct manifest_writer *man
 	while (unpacker->depth > 0)
 		if (leave_folder(unpacker, err) < 0)
 			return -1;
-	return manifest_write_end(manifest, err);
+	return finish_folders(unpacker, err) < 0 ? -1 : manifest_write_end(manifest, err);
 }
 
 int unpack_tree(int tree_fd, struct manifest_writer *manifest, struct pack_reader *pack,
@@ -167,7 +145,10 @@ int unpack_tree(int tree_fd, struct manifest_writer *manifest, struct pack_reade
 	unpacker->pack = pack;
 	unpacker->tree_fd = tree_fd;
 	unpacker->folder_fd = -1;
+	unpacker->files = file_maker_new(tree_fd);
 	int result = unpack_entries(unpacker, manifest, err);
+	file_maker_free(unpacker->files);
+	buf_clear(&unpacker->left);
 	fd_drop(&unpacker->folder_fd);
 	return result;
 }

@@ -16,7 +16,7 @@ from harness.sources import commit_all, source_tree
 from .rig import Figure, Rig, speedup
 
 FILES = 10_000
-ROUNDS = 7
+ROUNDS = 5
 MOST_PERCENT = 5
 
 
@@ -27,6 +27,8 @@ def seed(api: Api) -> None:
 def new_broker(rig: Rig, relay: Relay | None) -> Broker:
     broker = rig.broker(relay)
     broker.configure(scope="session", workspaceAccess="rw")
+    # The login and the worker's upload are no part of a seed.
+    seed(broker.api())
     broker.put(source_tree(FILES))
     return broker
 
@@ -49,25 +51,22 @@ def first_seed(rig: Rig, work: str, relay: Relay | None) -> Figure:
             subprocess.run([*ssh, unpack], stdin=tar.stdout, check=True)
 
     samples: list[list[float]] = [[], []]
-    for _ in range(1 + ROUNDS):
+    for _ in range(ROUNDS):
         for action, times in zip((ours, peer), samples, strict=True):
             os.sync()
             start = time.perf_counter()
             action()
             times.append((time.perf_counter() - start) * 1000)
-    ours_ms, peer_ms = (statistics.median(times[1:]) for times in samples)
+    ours_ms, peer_ms = (statistics.median(times) for times in samples)
     return speedup(work, ours_ms, peer_ms, at_least=1)
 
 
 def later_seeds(rig: Rig, mode: str) -> Iterator[Figure]:
     relay = rig.relay(0)
     broker = new_broker(rig, relay)
-    broker.configure(workspaceMode=mode)
+    broker.configure(workspaceMode=mode, owner="measured")
     commit_all(broker.workspace)
     api = broker.api()
-    # The login and the worker's upload are no part of a seed.
-    api.call("exec", command="true", session="warm")
-    broker.configure(owner="measured")
 
     def cost() -> int:
         before = relay.bytes_up + relay.bytes_down

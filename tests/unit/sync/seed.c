@@ -13,6 +13,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <setjmp.h>
+#include <stdio.h>
 #include <zstd.h>
 
 #include <cmocka.h>
@@ -317,9 +318,8 @@ static int give_one_byte(void *context, struct span *compressed, struct err *err
 	return 0;
 }
 
-static int unpack(struct span bytes)
+static int unpack_beside_what_is_there(struct span bytes)
 {
-	empty_destination();
 	AUTO_FD int fd = openat(scene.state, SEED_MANIFEST, O_WRONLY | O_CREAT, 0600);
 	struct manifest_writer manifest;
 	manifest_writer_init(&manifest, fd);
@@ -328,6 +328,12 @@ static int unpack(struct span bytes)
 	pack_reader_free(pack);
 	manifest_writer_clear(&manifest);
 	return result;
+}
+
+static int unpack(struct span bytes)
+{
+	empty_destination();
+	return unpack_beside_what_is_there(bytes);
 }
 
 #define A_FILE(name) \
@@ -382,6 +388,30 @@ static void cut_padded_or_altered_packs_are_refused(void **unused)
 	assert_int_equal(unpack((struct span){ bytes.data, bytes.len + 1 }), -1);
 	bytes.data[bytes.len - 1] ^= 1;
 	assert_int_equal(unpack(buf_span(&bytes)), -1);
+}
+
+/* Small files are made in batches, and the failure of any batch must get out. */
+static void file_that_cannot_be_made_fails_it_wherever_it_is(void **unused)
+{
+	(void)unused;
+	enum { COUNT = 700 };
+	static struct entry entries[COUNT + 1];
+	static char paths[COUNT][8];
+	for (size_t i = 0; i < COUNT; i++) {
+		snprintf(paths[i], sizeof(paths[i]), "f%03zu", i);
+		entries[i] = (struct entry)A_FILE(paths[i]);
+	}
+	AUTO_BUF struct buf bytes = { 0 };
+	make_pack(&bytes, entries);
+	static const char *const taken[] = { "f000", "f600", "f699" };
+	for (size_t i = 0; i < ARRAY_LEN(taken); i++) {
+		empty_destination();
+		assert_int_equal(symlinkat("../out", scene.to, taken[i]), 0);
+		assert_int_equal(unpack_beside_what_is_there(buf_span(&bytes)), -1);
+		assert_non_null(strstr(scene.err.msg, taken[i]));
+		assert_non_null(strstr(scene.err.hint, "two names for one"));
+		assert_false(arrived("../out"));
+	}
 }
 
 static enum err_kind refusal_of_pack(uint32_t version, uint32_t first_len)
@@ -439,6 +469,7 @@ int main(void)
 		TEST(deepest_paths_arrive_and_longer_ones_are_reported),
 		TEST(bad_entries_are_refused),
 		TEST(cut_padded_or_altered_packs_are_refused),
+		TEST(file_that_cannot_be_made_fails_it_wherever_it_is),
 		TEST(newer_or_oversized_packs_are_refused),
 		TEST(any_damage_to_a_manifest_shows),
 	};
