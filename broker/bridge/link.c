@@ -142,6 +142,43 @@ static void carry(struct link *link, struct connection *connection, struct err *
 		connection->was_useful |= frame.kind != FRAME_PONG;
 }
 
+/* Needs the link's lock. Calls that had yet to start get the plain cause. */
+static void give_up(struct link *link, const struct err *why)
+{
+	struct err for_calls;
+	outcome_unknown(why->msg, &for_calls);
+	channels_fail(link, &for_calls);
+	go_down(link, why);
+}
+
+/* A login can hang for longer than is left, so the limit is kept from another thread. */
+static void *keep_reconnect_limit(void *argument)
+{
+	AUTO_LINK struct link *link = argument;
+	LOCK_SCOPE(&link->lock);
+	while (link->state == LINK_OPENING && clock_now_ms() < link->give_up_ms)
+		cond_wait_until(&link->changed, &link->lock, link->give_up_ms);
+	if (link->state == LINK_OPENING) {
+		struct err why = link->failure;
+		give_up(link, &why);
+	}
+	link->is_timed = false;
+	return NULL;
+}
+
+/* Needs the link's lock. */
+static void time_reconnecting(struct link *link, int64_t give_up_ms, const struct err *cause)
+{
+	struct err ignored;
+	link->give_up_ms = give_up_ms;
+	link->failure = *cause;
+	if (link->is_timed)
+		return;
+	link->is_timed = thread_start(keep_reconnect_limit, link_ref(link), &ignored) == 0;
+	if (!link->is_timed)
+		link->references--;
+}
+
 /* Decides, at the end of a connection, whether to try for another. If not, the link goes down. */
 static bool suspend(struct link *link, int64_t give_up_ms, struct err *err)
 {
@@ -154,13 +191,10 @@ static bool suspend(struct link *link, int64_t give_up_ms, struct err *err)
 	bool has_calls = channels_suspend(link, err);
 	if (has_calls && transient && clock_now_ms() < give_up_ms) {
 		link->state = LINK_OPENING;
+		time_reconnecting(link, give_up_ms, err);
 		return true;
 	}
-	/* Calls that had yet to start get the plain cause. */
-	struct err for_calls;
-	outcome_unknown(err->msg, &for_calls);
-	channels_fail(link, &for_calls);
-	go_down(link, err);
+	give_up(link, err);
 	return false;
 }
 

@@ -36,6 +36,9 @@ struct link {
 	pthread_cond_t changed;
 	enum link_state state;
 	struct err failure;
+	/* When reconnecting ends, and whether a thread is waiting for that. */
+	int64_t give_up_ms;
+	bool is_timed;
 	struct strv notices;
 	int64_t used_ms;
 	/* Frames for the worker itself. They leave with the next write, so queuing never blocks. */

@@ -54,6 +54,17 @@ def test_a_port_is_published_unless_it_would_be_the_hosts(make_jailed, level):
     assert api.call("ports", action="list")["ports"] == []
 
 
+def test_a_connection_and_its_port_outlive_a_broken_link(make_broker, make_relay, sshd):
+    relay = make_relay(sshd)
+    api = make_broker(relay=relay, isolation={"network": "open"}).api()
+    local = api.call("ports", action="open", port=start_server(api), localPort=0)["localPort"]
+    question = noise(2_000_000)
+    for bytes_before_cut in (1_000_000, 3_000_000):  # in the question, and in the answer
+        relay.cut_after(bytes_before_cut)
+        assert ask(local, question) == question[::-1]
+    assert relay.connections == 3
+
+
 def test_an_open_network_works_at_every_level(make_jailed):
     api = make_jailed(isolation={"network": "open"}).api()
     local = api.call("ports", action="open", port=start_server(api), localPort=0)["localPort"]

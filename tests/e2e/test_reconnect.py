@@ -10,6 +10,7 @@ import termios
 import pytest
 
 from harness import Sleeper, parent_of, pids_with_argument, wait_for, wait_for_exit
+from harness.mirror import tree
 
 SEEDS = range(int(os.environ.get("RECONNECT_SEEDS", "3")))
 LINES = 30000
@@ -79,6 +80,19 @@ def test_input_and_writes_survive_cuts(relayed, relay, seed):
     assert written["created"]
     assert (relayed.remote_workspace() / "f").read_text() == text
     assert relay.connections > 4
+
+
+def test_a_copy_survives_cuts_each_way(relayed, relay):
+    rng = random.Random(0)
+    files = {f"tree/{number}": rng.randbytes(600_000) for number in range(3)}
+    relayed.put(files)
+    api = relayed.api()
+    api.call("exec", command="true")
+    for source, target in [("tree", ":there"), (":there", "back")]:
+        relay.cut_after(900_000)
+        assert api.call("cp", **{"from": source, "to": target})["files"] == len(files)
+    assert relay.connections == 3
+    assert tree(relayed.workspace / "back") == tree(relayed.workspace / "tree")
 
 
 def test_a_mirror_turn_is_resumed(make_broker, relay):
@@ -179,11 +193,14 @@ def test_a_cell_killed_during_the_break_gives_an_unknown_outcome(relayed, relay)
 
 @pytest.mark.slow
 def test_retrying_and_the_grace_both_come_to_an_end(relayed, relay):
+    """Each login hangs for 20 s, so the limit of 30 s falls in the middle of the second."""
+    relayed.configure(ssh={"transport": "openssh"})
     sleeper = Sleeper()
     call = relayed.api().start("exec", command=sleeper.command)
     sleeper.wait_started()
-    relay.close()
-    error = call.api.answer(call.id, timeout=45)["error"]
+    relay.freeze()
+    relay.cut()
+    error = call.api.answer(call.id, timeout=39)["error"]
     assert error["data"]["kind"] == "link" and "unknown" in error["message"]
     assert sleeper.pids()
     sleeper.wait_gone()
