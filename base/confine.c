@@ -84,3 +84,11 @@ int confine_make_dirs(int root_fd, const char *path, mode_t mode)
 	int fd = confine_open(root_fd, path, O_PATH | O_DIRECTORY, 0);
 	return fd < 0 && errno == ENOENT ? walk(root_fd, path, strlen(path), mode) : fd;
 }
+
+int confine_open_absolute(const char *path)
+{
+	AUTO_FD int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	return root_fd < 0 ?
+		       -1 :
+		       confine_open(root_fd, path + strspn(path, "/"), O_PATH | O_DIRECTORY, 0);
+}

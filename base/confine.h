@@ -12,5 +12,7 @@
 int confine_open(int root_fd, const char *path, int flags, mode_t mode);
 /* An O_PATH fd of the folder that holds path. */
 int confine_open_parent(int root_fd, const char *path);
+/* An O_PATH fd of the folder at an absolute path without symlinks, such as file_path_of() gives. */
+int confine_open_absolute(const char *path);
 /* An O_PATH fd of the folder at path, creating whatever is missing. */
 int confine_make_dirs(int root_fd, const char *path, mode_t mode);

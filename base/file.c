@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/random.h"
+#include "base/temp.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -30,14 +31,16 @@ void file_temp_name(char name[FILE_TEMP_NAME_SIZE])
 int file_replace(int dir_fd, const char *name, struct span content, mode_t mode, struct err *err)
 {
 	char temp[FILE_TEMP_NAME_SIZE];
-	file_temp_name(temp);
+	temp_choose(temp, dir_fd);
 	AUTO_FD int fd = openat(dir_fd, temp, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (fd >= 0 && fd_write_all(fd, content.data, content.len) == 0 && fchmod(fd, mode) == 0 &&
 	    fsync(fd) == 0 && close(fd_take(&fd)) == 0 &&
-	    renameat(dir_fd, temp, dir_fd, name) == 0 && file_sync_dir(dir_fd) == 0)
+	    renameat(dir_fd, temp, dir_fd, name) == 0 && file_sync_dir(dir_fd) == 0) {
+		temp_forget(temp);
 		return 0;
+	}
 	err_sys(err, "cannot write %s", name);
-	unlinkat(dir_fd, temp, 0);
+	temp_remove(dir_fd, temp);
 	return -1;
 }
 
@@ -81,4 +84,10 @@ char *file_read_link(int dir_fd, const char *name)
 	char target[PATH_MAX];
 	ssize_t len = readlinkat(dir_fd, name, target, sizeof(target));
 	return len < 0 ? NULL : xmemdup(target, (size_t)len);
+}
+
+char *file_path_of(int fd)
+{
+	AUTO_FREE char *link = xasprintf("/proc/self/fd/%d", fd);
+	return file_read_link(AT_FDCWD, fd == AT_FDCWD ? "/proc/self/cwd" : link);
 }

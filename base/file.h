@@ -15,6 +15,7 @@ int file_read(struct buf *out, int dir_fd, const char *path, size_t limit, struc
 /* Replaces `name` in the folder, so that a crash leaves the old content or the new. */
 int file_replace(int dir_fd, const char *name, struct span content, mode_t mode, struct err *err);
 
+/* See base/temp.h for names that a kill does not leave behind. */
 void file_temp_name(char name[FILE_TEMP_NAME_SIZE]);
 
 /* These set errno. */
@@ -27,3 +28,5 @@ int file_rename_new(int from_fd, const char *from, int to_fd, const char *to);
 int file_exchange(int a_fd, const char *a, int b_fd, const char *b);
 /* A symlink's target, or NULL. */
 char *file_read_link(int dir_fd, const char *name);
+/* The absolute path of an open file or folder, or NULL. */
+char *file_path_of(int fd);

@@ -138,7 +138,7 @@ void identity_dir_remove(struct identity_dir *dir)
 	free(dir);
 }
 
-void identity_sweep(const char *state_dir)
+void identity_sweep(const char *state_dir, enum identity_sweeping which)
 {
 	AUTO_FREE char *parent = path_join(state_dir, PARENT_NAME);
 	AUTO_FD int parent_fd = open(parent, OPEN_DIR);
@@ -150,7 +150,7 @@ void identity_sweep(const char *state_dir)
 	for (size_t i = 0; i < names.count; i++) {
 		struct err ignored;
 		AUTO_FD int fd = openat(parent_fd, names.items[i], OPEN_DIR);
-		if (fd >= 0 && lock(fd, LOCK_EX | LOCK_NB) == 0)
+		if (fd >= 0 && (which == IDENTITY_SWEEP_ALL || lock(fd, LOCK_EX | LOCK_NB) == 0))
 			dir_remove_tree(parent_fd, names.items[i], &ignored);
 	}
 }

@@ -34,8 +34,12 @@ const char *identity_dir_path(const struct identity_dir *dir);
 /* Removes the folder with its files, and frees dir. Takes NULL too. */
 void identity_dir_remove(struct identity_dir *dir);
 
-/* Removes the folders that a killed broker left. Those of a live process are never touched. */
-void identity_sweep(const char *state_dir);
+enum identity_sweeping {
+	IDENTITY_SWEEP_ABANDONED, /* the folders that a killed broker left */
+	IDENTITY_SWEEP_ALL,	  /* for a daemon that exits without waiting for its logins */
+};
+
+void identity_sweep(const char *state_dir, enum identity_sweeping which);
 
 static inline void identity_dir_drop(struct identity_dir **dir)
 {

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
+#include "base/temp.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -24,10 +25,9 @@ static bool is_as_seen(struct name name, const struct sighting *seen)
 }
 
 /* An editor can save between any check and the removal, so it is checked once out of its reach. */
-static enum apply_result remove_file(struct name target, const struct sighting *seen)
+static enum apply_result remove_by_way_of(const char *temp, struct name target,
+					  const struct sighting *seen)
 {
-	char temp[FILE_TEMP_NAME_SIZE];
-	file_temp_name(temp);
 	if (renameat(target.dir_fd, target.text, target.dir_fd, temp) < 0) {
 		/* A rename can need room on the disk, and a removal is how one gets some. */
 		if (errno == ENOSPC && is_as_seen(target, seen))
@@ -38,6 +38,15 @@ static enum apply_result remove_file(struct name target, const struct sighting *
 		return unlinkat(target.dir_fd, temp, 0);
 	file_rename_new(target.dir_fd, temp, target.dir_fd, target.text);
 	return APPLY_OVERTAKEN;
+}
+
+static enum apply_result remove_file(struct name target, const struct sighting *seen)
+{
+	char temp[FILE_TEMP_NAME_SIZE];
+	temp_choose_aside(temp, target.dir_fd, target.text);
+	enum apply_result result = remove_by_way_of(temp, target, seen);
+	temp_forget(temp);
+	return result;
 }
 
 static enum apply_result remove_folder(struct name target)
@@ -108,15 +117,13 @@ static enum apply_result place(const struct delivery *delivery, const struct arr
 
 	/* The target is on another mount. */
 	char temp[FILE_TEMP_NAME_SIZE];
-	file_temp_name(temp);
+	temp_choose(temp, target.dir_fd);
 	struct name beside = { target.dir_fd, temp };
 	if (copy_staged(beside, staged, arrival) == 0) {
 		inherit(beside, arrival, replaced);
 		result = switch_in(beside, target, replaced);
 	}
-	int failure = errno;
-	unlinkat(beside.dir_fd, beside.text, 0);
-	errno = failure;
+	temp_remove(beside.dir_fd, beside.text);
 	return result;
 }
 

@@ -2,6 +2,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
+#include "base/temp.h"
 #include "base/text.h"
 #include "sync/copy.h"
 #include "sync/entry.h"
@@ -23,7 +24,7 @@ struct arrival {
 static void arrival_clear(struct arrival *arrival)
 {
 	if (*arrival->temp)
-		unlinkat(arrival->dir_fd, arrival->temp, 0);
+		temp_remove(arrival->dir_fd, arrival->temp);
 	fd_drop(&arrival->dir_fd);
 	free(arrival->path);
 	free(arrival->shown);
@@ -38,6 +39,7 @@ static int switch_in(struct arrival *arrival, struct err *err)
 {
 	if (renameat(arrival->dir_fd, arrival->temp, arrival->dir_fd, arrival->name) < 0)
 		return cannot_create(arrival, err);
+	temp_forget(arrival->temp);
 	*arrival->temp = '\0';
 	copy_count(arrival->copy, 1, 0);
 	return 0;
@@ -66,7 +68,7 @@ static int make_file(struct arrival *arrival, const struct entry *entry, struct 
 	mode_t mode = (replaces ? arrival->present.st_mode : entry->mode) & 0777;
 	AUTO_FD int fd = openat(arrival->dir_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
 	if (fd < 0) {
-		file_temp_name(arrival->temp);
+		temp_choose(arrival->temp, arrival->dir_fd);
 		fd = confine_open(arrival->dir_fd, arrival->temp, O_CREAT | O_EXCL | O_WRONLY,
 				  mode);
 	}
@@ -79,7 +81,12 @@ static int make_file(struct arrival *arrival, const struct entry *entry, struct 
 		return cannot_create(arrival, err);
 	if (!*arrival->temp) {
 		AUTO_FREE char *by_fd = xasprintf("/proc/self/fd/%d", fd);
-		file_temp_name(arrival->temp);
+		if (!arrival->present.st_mode && linkat(AT_FDCWD, by_fd, arrival->dir_fd,
+							arrival->name, AT_SYMLINK_FOLLOW) == 0) {
+			copy_count(arrival->copy, 1, 0);
+			return 0;
+		}
+		temp_choose(arrival->temp, arrival->dir_fd);
 		if (linkat(AT_FDCWD, by_fd, arrival->dir_fd, arrival->temp, AT_SYMLINK_FOLLOW) < 0)
 			return cannot_create(arrival, err);
 	}
@@ -96,7 +103,7 @@ static int make_folder(struct arrival *arrival, const struct entry *entry, struc
 
 static int make_symlink(struct arrival *arrival, const struct entry *entry, struct err *err)
 {
-	file_temp_name(arrival->temp);
+	temp_choose(arrival->temp, arrival->dir_fd);
 	if (symlinkat(entry->target, arrival->dir_fd, arrival->temp) < 0)
 		return cannot_create(arrival, err);
 	return switch_in(arrival, err);

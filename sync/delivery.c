@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
+#include "base/temp.h"
 #include "sync/delta.h"
 
 #include <fcntl.h>
@@ -44,6 +45,8 @@ void delivery_clear(struct delivery *delivery)
 	fd_drop(&delivery->staging_fd);
 	if (delivery->holder_fd >= 0 && delivery->holder_fd != delivery->home_fd)
 		dir_remove_tree(delivery->holder_fd, delivery->staging_name, &ignored);
+	if (delivery->holder_fd >= 0)
+		temp_forget(delivery->staging_name);
 	free(delivery->arrivals);
 	free(delivery->staging_name);
 	ZSTD_freeDCtx(delivery->decompressor);
@@ -77,6 +80,7 @@ static int delivery_staging(struct delivery *delivery)
 	if (fstat(delivery->home_fd, &home) < 0 || fstat(root_fd, &tree) < 0)
 		return -1;
 	delivery->holder_fd = home.st_dev == tree.st_dev ? delivery->home_fd : root_fd;
+	temp_note_folder(delivery->holder_fd, delivery->staging_name);
 	return delivery->staging_fd = open_emptied(delivery->holder_fd, delivery->staging_name);
 }
 

@@ -10,6 +10,7 @@
 #include "broker/daemon/client.h"
 #include "broker/mirror/mirror.h"
 #include "broker/state_dir.h"
+#include "secrets/identity.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -110,10 +111,13 @@ static void wait_for_clients(struct daemon *daemon)
 {
 	int64_t deadline_ms = clock_now_ms() + STOP_PATIENCE_MS;
 	LOCK_SCOPE(&daemon->lock);
-	while (daemon->clients > 0)
+	while (daemon->clients > 0) {
+		if (cond_wait_until(&daemon->changed, &daemon->lock, deadline_ms))
+			continue;
 		/* Everything stored survives a crash, so leaving like one loses nothing. */
-		if (!cond_wait_until(&daemon->changed, &daemon->lock, deadline_ms))
-			_exit(0);
+		identity_sweep(daemon->broker->state_dir, IDENTITY_SWEEP_ALL);
+		_exit(0);
+	}
 }
 
 void daemon_serve(struct broker *broker, int listen_fd, bool exits_when_idle)

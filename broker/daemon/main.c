@@ -3,6 +3,7 @@
 #include "base/dir.h"
 #include "base/fd.h"
 #include "base/sock.h"
+#include "base/temp.h"
 #include "base/text.h"
 #include "broker/admin/pruner.h"
 #include "broker/bridge/gate.h"
@@ -59,7 +60,8 @@ static int start(int *listen_fd, struct broker *broker, struct err *err)
 	int locked = broker->state_fd < 0 ? -1 : take_lock(broker, err);
 	if (locked <= 0)
 		return locked;
-	identity_sweep(broker->state_dir);
+	identity_sweep(broker->state_dir, IDENTITY_SWEEP_ABANDONED);
+	temp_start(broker->state_fd);
 	broker->registry = registry_open(broker->state_dir, broker->state_fd, err);
 	if (!broker->registry)
 		return -1;
@@ -123,6 +125,7 @@ int main(int argc, char **argv)
 	pruner_free(broker.pruner);
 	idle_saver_free(broker.idle_saver);
 	link_pool_free(broker.links);
+	identity_sweep(broker.state_dir, IDENTITY_SWEEP_ALL);
 	mirrors_free(broker.mirrors);
 	gates_free(broker.gates);
 	placements_free(broker.placements);

@@ -4,7 +4,6 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "broker/mirror/judge.h"
-#include "broker/mirror/leftovers.h"
 #include "broker/mirror/merge.h"
 #include "sync/gateway/conflicts.h"
 #include "sync/gateway/history.h"
@@ -17,7 +16,6 @@ struct pull {
 	struct mirror *mirror;
 	struct delivery delivery;
 	struct strv bases_asked;
-	struct leftovers leftovers;
 	bool again;
 };
 
@@ -151,8 +149,6 @@ static void decide(struct pull *pull, const struct arrival *arrival)
 	struct replica *replica = &pull->mirror->replica;
 	struct judgement judgement = judge_for_pull(pull->mirror, arrival);
 	struct item *item = replica_reach(replica, arrival->path);
-	if (!pull->visit->options.one_way && judgement.seen.version.kind == KIND_ABSENT)
-		leftovers_finish_removal(&pull->leftovers, pull->mirror, arrival);
 	replica_set_base(replica, item, &arrival->base);
 	/* The cell repeats the base when a push did not hold, perhaps for a shortcut. */
 	if (version_equal(&arrival->now, &arrival->base))
@@ -295,7 +291,6 @@ enum pull_result pull_changes(struct visit *visit, struct stream *stream, struct
 	} while (found > 0);
 	delivery_clear(&pull.delivery);
 	strv_clear(&pull.bases_asked);
-	leftovers_clear(&pull.leftovers);
 	return found < 0 ? PULL_FAILED : pull.again ? PULL_AGAIN : PULL_DONE;
 }
 

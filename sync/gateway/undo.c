@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
+#include "base/temp.h"
 #include "base/text.h"
 #include "sync/entry.h"
 #include "sync/gateway/history_log.h"
@@ -236,12 +237,11 @@ static int place_file(struct run *run, struct step *step, int parent_fd, struct 
 		return -1;
 	/* Another file system is mounted inside the workspace. */
 	char temp[FILE_TEMP_NAME_SIZE];
-	file_temp_name(temp);
-	if (make(run, &step->item, parent_fd, temp, true, err) == 0 &&
-	    move_in(step, parent_fd, temp, parent_fd, err) == 0)
-		return 0;
-	unlinkat(parent_fd, temp, 0);
-	return -1;
+	temp_choose(temp, parent_fd);
+	bool placed = make(run, &step->item, parent_fd, temp, true, err) == 0 &&
+		      move_in(step, parent_fd, temp, parent_fd, err) == 0;
+	temp_remove(parent_fd, temp);
+	return placed ? 0 : -1;
 }
 
 static int place(struct run *run, struct step *step, struct err *err)

@@ -244,6 +244,18 @@ def test_key_files_are_private_and_swept_after_a_kill(ssh_broker, sshd, silent_p
     assert identity_files(ssh_broker) == []
 
 
+def test_a_shutdown_during_a_login_leaves_no_key_file(ssh_broker, sshd, silent_port):
+    target = sshd.target(port=silent_port.getsockname()[1])
+    ssh_broker.configure(ssh={"target": target, "identityData": sshd.client_key.read_text()})
+    ssh_broker.api().start("exec", command="true")
+    with silent_port.accept()[0]:
+        assert identity_files(ssh_broker)
+        daemon = ssh_broker.daemon_pid()
+        ssh_broker.run("shutdown")
+        wait_for_exit(daemon)
+        assert identity_files(ssh_broker) == []
+
+
 def test_a_closed_port_is_unreachable(ssh_broker, sshd):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -9,11 +9,13 @@
 #include "backends/worker/cell/seed_diff.h"
 #include "backends/worker/cell/setup.h"
 #include "backends/worker/files/files.h"
+#include "backends/worker/files/switch_log.h"
 #include "backends/worker/service.h"
 #include "base/clock.h"
 #include "base/confine.h"
 #include "base/fd.h"
 #include "base/sock.h"
+#include "base/temp.h"
 #include "base/thread.h"
 
 #include <fcntl.h>
@@ -201,6 +203,9 @@ int cell_main(char **arguments)
 	cell.state_fd = confine_open(CELL_ROOT_FD, ROOT_STATE, O_PATH | O_DIRECTORY, 0);
 	if (signal_fd < 0 || cell.state_fd < 0 || cell.changed_fd < 0)
 		return 1;
+	/* Drafts go first, so that a folder that a commit made is empty when it is taken back. */
+	temp_start(cell.state_fd);
+	switch_log_recover(cell.state_fd);
 
 	serve_until_idle_or_stopped(signal_fd);
 	cell.stopping = true;

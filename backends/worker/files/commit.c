@@ -211,7 +211,9 @@ static int switch_files(struct commit *commit, struct err *err)
 	if (stream_cancelled(commit->stream))
 		return err_set(err, ERR_CANCELLED, "the call was cancelled; no file was changed");
 
-	struct journal journal = { 0 };
+	struct journal journal;
+	if (journal_begin(&journal, commit->count) < 0)
+		return err_sys(err, "cannot record the changes; no file was changed");
 	if (apply_changes(commit, &journal, err) < 0) {
 		journal_undo(&journal, err);
 		return -1;

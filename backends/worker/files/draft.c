@@ -3,6 +3,7 @@
 #include "base/confine.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/temp.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -35,7 +36,7 @@ int draft_open(struct draft *draft, const struct location *target, mode_t new_mo
 	if (!named)
 		draft->fd = confine_open(dir_fd, "", O_TMPFILE | O_WRONLY, mode);
 	if (draft->fd < 0) {
-		file_temp_name(draft->name);
+		temp_choose(draft->name, dir_fd);
 		draft->fd = confine_open(dir_fd, draft->name, O_CREAT | O_EXCL | O_WRONLY, mode);
 	}
 	if (draft->fd < 0)
@@ -76,6 +77,14 @@ int draft_inherit(struct draft *draft, const struct stat *replaced)
 	return fd < 0 ? -1 : copy_access(fd, replaced, draft->chosen_mode);
 }
 
+int draft_status(struct stat *status, const struct draft *draft)
+{
+	if (draft->fd >= 0)
+		return fstat(draft->fd, status);
+	AUTO_FD int folder_fd = open_folder(draft);
+	return folder_fd < 0 ? -1 : fstatat(folder_fd, draft->name, status, AT_SYMLINK_NOFOLLOW);
+}
+
 int draft_hand_over(struct draft *draft, int dir_fd, const char *name)
 {
 	if (!*draft->name) {
@@ -86,6 +95,7 @@ int draft_hand_over(struct draft *draft, int dir_fd, const char *name)
 	AUTO_FD int folder_fd = open_folder(draft);
 	if (folder_fd < 0 || renameat(folder_fd, draft->name, dir_fd, name) < 0)
 		return -1;
+	temp_forget(draft->name);
 	*draft->name = '\0';
 	return 0;
 }
@@ -93,9 +103,10 @@ int draft_hand_over(struct draft *draft, int dir_fd, const char *name)
 void draft_clear(struct draft *draft)
 {
 	fd_drop(&draft->fd);
-	AUTO_FD int folder_fd = *draft->name ? open_folder(draft) : -1;
-	if (folder_fd >= 0)
-		unlinkat(folder_fd, draft->name, 0);
+	if (*draft->name) {
+		AUTO_FD int folder_fd = open_folder(draft);
+		temp_remove(folder_fd, draft->name);
+	}
 	free(draft->folder);
 	*draft = DRAFT_NONE;
 }

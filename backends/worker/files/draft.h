@@ -27,6 +27,7 @@ int draft_open(struct draft *draft, const struct location *target, mode_t new_mo
 int draft_seal(struct draft *draft);
 /* Takes on the replaced file's mode, unless one was chosen, and where allowed its owner. */
 int draft_inherit(struct draft *draft, const struct stat *replaced);
+int draft_status(struct stat *status, const struct draft *draft);
 /* Puts the draft in a folder under a new name, which the caller then answers for. */
 int draft_hand_over(struct draft *draft, int dir_fd, const char *name);
 /* Removes whatever was not handed over. */

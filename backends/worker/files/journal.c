@@ -1,8 +1,10 @@
 #include "backends/worker/files/journal.h"
 
+#include "backends/worker/files/switch_log.h"
 #include "base/confine.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/temp.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -18,6 +20,24 @@ struct step {
 	char *path;
 	char aside[FILE_TEMP_NAME_SIZE];
 };
+
+int journal_begin(struct journal *journal, size_t changes)
+{
+	*journal = (struct journal){ .log_fd = changes > 1 ? switch_log_open() : -1 };
+	return changes > 1 && journal->log_fd < 0 ? -1 : 0;
+}
+
+/* Chooses where a file goes, and tells the next cell. `draft` is NULL for a removal. */
+static int choose_aside(char aside[FILE_TEMP_NAME_SIZE], const struct journal *journal, int dir_fd,
+			const char *name, const struct stat *draft)
+{
+	if (journal->log_fd < 0) {
+		temp_choose(aside, dir_fd);
+		return 0;
+	}
+	file_temp_name(aside);
+	return switch_log_file(journal->log_fd, dir_fd, name, aside, draft);
+}
 
 static void record(struct journal *journal, enum step_kind kind, int root_fd, const char *path,
 		   int dir_fd, const char *aside)
@@ -52,11 +72,23 @@ static int record_aside(struct journal *journal, const struct location *location
 int journal_remove(struct journal *journal, const struct location *location)
 {
 	char aside[FILE_TEMP_NAME_SIZE];
-	file_temp_name(aside);
+	const char *name = path_leaf(location->inner);
 	AUTO_FD int dir_fd = confine_open_parent(location->root_fd, location->inner);
-	if (dir_fd < 0 || renameat(dir_fd, path_leaf(location->inner), dir_fd, aside) < 0)
+	if (dir_fd < 0 || choose_aside(aside, journal, dir_fd, name, NULL) < 0)
 		return -1;
-	return record_aside(journal, location, dir_fd, aside);
+	if (renameat(dir_fd, name, dir_fd, aside) == 0)
+		return record_aside(journal, location, dir_fd, aside);
+	temp_forget(aside);
+	return -1;
+}
+
+static int make_folder(const struct journal *journal, int parent_fd, const char *name)
+{
+	struct stat present;
+	if (journal->log_fd >= 0 && fstatat(parent_fd, name, &present, AT_SYMLINK_NOFOLLOW) < 0 &&
+	    switch_log_folder(journal->log_fd, parent_fd, name) < 0)
+		return -1;
+	return mkdirat(parent_fd, name, 0755);
 }
 
 /* As confine_make_dirs() for the folder that holds a location, but recording each one made. */
@@ -71,7 +103,7 @@ static int make_parents(struct journal *journal, const struct location *location
 	for (char *name = path, *end; dir_fd >= 0 && (end = strchr(name, '/')); name = end + 1) {
 		AUTO_FD int parent_fd = fd_take(&dir_fd);
 		*end = '\0';
-		if (mkdirat(parent_fd, name, 0755) == 0)
+		if (make_folder(journal, parent_fd, name) == 0)
 			record(journal, MADE_FOLDER, location->root_fd, path, parent_fd, NULL);
 		else if (errno != EEXIST)
 			return -1;
@@ -81,15 +113,9 @@ static int make_parents(struct journal *journal, const struct location *location
 	return fd_take(&dir_fd);
 }
 
-static void remove_temp(int dir_fd, const char *temp)
-{
-	int saved = errno;
-	unlinkat(dir_fd, temp, 0);
-	errno = saved;
-}
-
 /* Puts temp in the place of name, and the old file at temp. */
-static int swap_in(int dir_fd, char temp[FILE_TEMP_NAME_SIZE], const char *name)
+static int swap_in(const struct journal *journal, int dir_fd, char temp[FILE_TEMP_NAME_SIZE],
+		   const char *name, const struct stat *draft)
 {
 	if (file_exchange(dir_fd, temp, dir_fd, name) == 0)
 		return 0;
@@ -97,18 +123,24 @@ static int swap_in(int dir_fd, char temp[FILE_TEMP_NAME_SIZE], const char *name)
 		return -1;
 	/* NFS cannot exchange. Only where links fail too is the name missing for a moment. */
 	char aside[FILE_TEMP_NAME_SIZE];
-	file_temp_name(aside);
-	bool linked = linkat(dir_fd, name, dir_fd, aside, 0) == 0;
-	if (!linked && renameat(dir_fd, name, dir_fd, aside) < 0)
+	if (journal->log_fd < 0)
+		temp_choose_aside(aside, dir_fd, name);
+	else if (choose_aside(aside, journal, dir_fd, name, draft) < 0)
 		return -1;
-	if (renameat(dir_fd, temp, dir_fd, name) == 0) {
+	bool linked = linkat(dir_fd, name, dir_fd, aside, 0) == 0;
+	if ((linked || renameat(dir_fd, name, dir_fd, aside) == 0) &&
+	    renameat(dir_fd, temp, dir_fd, name) == 0) {
+		temp_forget(temp);
 		memcpy(temp, aside, sizeof(aside));
 		return 0;
 	}
+	int failure = errno;
 	if (linked)
-		remove_temp(dir_fd, aside);
+		unlinkat(dir_fd, aside, 0);
 	else
 		renameat(dir_fd, aside, dir_fd, name);
+	temp_forget(aside);
+	errno = failure;
 	return -1;
 }
 
@@ -116,19 +148,25 @@ int journal_write(struct journal *journal, const struct location *location, stru
 		  bool exclusive)
 {
 	char temp[FILE_TEMP_NAME_SIZE];
-	file_temp_name(temp);
-	AUTO_FD int dir_fd = make_parents(journal, location);
-	if (dir_fd < 0 || draft_hand_over(draft, dir_fd, temp) < 0)
-		return -1;
-
+	struct stat status;
 	const char *name = path_leaf(location->inner);
+	AUTO_FD int dir_fd = make_parents(journal, location);
+	if (dir_fd < 0 || draft_status(&status, draft) < 0 ||
+	    choose_aside(temp, journal, dir_fd, name, &status) < 0)
+		return -1;
+	if (draft_hand_over(draft, dir_fd, temp) < 0) {
+		temp_forget(temp);
+		return -1;
+	}
+
 	if (file_rename_new(dir_fd, temp, dir_fd, name) == 0) {
+		temp_forget(temp);
 		record(journal, MADE_FILE, location->root_fd, location->inner, dir_fd, NULL);
 		return 1;
 	}
-	if (errno == EEXIST && !exclusive && swap_in(dir_fd, temp, name) == 0)
+	if (errno == EEXIST && !exclusive && swap_in(journal, dir_fd, temp, name, &status) == 0)
 		return record_aside(journal, location, dir_fd, temp);
-	remove_temp(dir_fd, temp);
+	temp_remove(dir_fd, temp);
 	return -1;
 }
 
@@ -148,17 +186,21 @@ int journal_sync(const struct journal *journal)
 		if (dir_fd < 0 || file_sync_dir(dir_fd) < 0)
 			return -1;
 	}
-	return 0;
+	return journal->log_fd < 0 ? 0 : switch_log_complete(journal->log_fd);
 }
 
 static void forget(struct journal *journal)
 {
 	for (size_t i = 0; i < journal->count; i++) {
+		if (journal->log_fd < 0 && journal->steps[i].kind == SET_ASIDE)
+			temp_forget(journal->steps[i].aside);
 		fd_drop(&journal->steps[i].dir_fd);
 		free(journal->steps[i].path);
 	}
 	free(journal->steps);
-	*journal = (struct journal){ 0 };
+	if (journal->log_fd >= 0)
+		switch_log_remove(journal->log_fd);
+	*journal = (struct journal){ .log_fd = -1 };
 }
 
 void journal_keep(struct journal *journal)

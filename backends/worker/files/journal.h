@@ -6,12 +6,14 @@
 
 #include "backends/worker/files/draft.h"
 
-/* Starts zeroed, and ends with journal_keep() or journal_undo(). */
+/* Starts with journal_begin(), and ends with journal_keep() or journal_undo(). */
 struct journal {
+	int log_fd; /* see switch_log.h; -1 for a single change, which no kill can halve */
 	struct step *steps;
 	size_t count;
 };
 
+int journal_begin(struct journal *journal, size_t changes);
 int journal_remove(struct journal *journal, const struct location *location);
 /*
  * Puts a draft at a location, making missing parents. Returns 1 if the file is new and 0 if it
@@ -19,7 +21,7 @@ int journal_remove(struct journal *journal, const struct location *location);
  */
 int journal_write(struct journal *journal, const struct location *location, struct draft *draft,
 		  bool exclusive);
-/* Makes every step durable. */
+/* Makes every step durable, and has the next cell keep them all. */
 int journal_sync(const struct journal *journal);
 
 void journal_keep(struct journal *journal);

@@ -1,8 +1,10 @@
 /* The file operations, against real folders and a scripted stand-in for the stream. */
 #include "backends/protocol.h"
 #include "backends/worker/files/files.h"
+#include "backends/worker/files/switch_log.h"
+#include "base/temp.h"
 #include "sync/digest.h"
-#include "tests/unit/base/fixture.h"
+#include "tests/unit/base/killing.h"
 #include "tests/unit/base/refuse.h"
 
 #include <signal.h>
@@ -19,6 +21,8 @@ struct stream {
 static struct stream peer;
 static struct view *view;
 static struct err err;
+static char state_dir[] = "/tmp/sandbox-unit-XXXXXX";
+static int state_fd;
 
 int stream_send(struct stream *stream, uint8_t type, struct span payload, struct err *failure)
 {
@@ -59,6 +63,12 @@ static void forget_replies(void)
 	buf_clear(&peer.done);
 }
 
+static void start_as_a_cell_does(void)
+{
+	temp_start(state_fd);
+	switch_log_recover(state_fd);
+}
+
 static int set_up(void **state)
 {
 	if (scratch_enter(state) < 0)
@@ -89,6 +99,7 @@ static const char *run(__typeof__(files_read) *operation, struct buf *request)
 	buf_clear(&peer.script);
 	buf_clear(request);
 	assert_int_equal(count_entries("/proc/self/fd"), fds);
+	assert_entries(state_dir, "");
 	return result < 0 ? err_kind_name(err.kind) : "ok";
 }
 
@@ -349,6 +360,75 @@ TEST(many_files_need_few_descriptors)
 	assert_string_equal(commit(), "limit");
 }
 
+static void commit_script(void)
+{
+	peer.unread = wire_over(buf_span(&peer.script));
+	files_commit(view, &peer, &(struct wire){ 0 }, &err);
+}
+
+/* Returns whether the commit had yet to end. The first recovery is killed too, sooner or later. */
+static bool kill_commit_and_recover(int call)
+{
+	bool killed = kill_before_call(call, commit_script);
+	kill_before_call(1 + (int)pick(40), start_as_a_cell_does);
+	start_as_a_cell_does();
+	assert_entries(state_dir, "");
+	return killed;
+}
+
+TEST(a_kill_at_any_moment_leaves_all_changes_or_none)
+{
+	put_file("gone", "only copy");
+	change("a", "new", "old");
+	change("gone", NULL, NULL);
+	change("d/added", "added", "");
+	say(MSG_END, NO_PAYLOAD);
+	int kept = 0;
+	for (int call = 1; kill_commit_and_recover(call); call++) {
+		if (access("gone", F_OK) == 0) {
+			assert_entries(".", "a gone");
+			assert_file("a", "old");
+			assert_file("gone", "only copy");
+			continue;
+		}
+		kept++;
+		assert_entries(".", "a d");
+		assert_entries("d", "added");
+		assert_file("a", "new");
+		assert_ok(dir_remove_tree(AT_FDCWD, "d", &err));
+		put_file("a", "old");
+		put_file("gone", "only copy");
+	}
+	assert_true(kept > 0);
+	buf_clear(&peer.script);
+}
+
+TEST(a_killed_write_leaves_no_temporary_file)
+{
+	change("a", "new", NULL);
+	say(MSG_END, NO_PAYLOAD);
+	for (int call = 1; kill_commit_and_recover(call); call++)
+		assert_entries(".", "a");
+	assert_file("a", "new");
+	buf_clear(&peer.script);
+}
+
+TEST(a_recovery_keeps_what_was_written_since_the_kill)
+{
+	change("added", "added", "");
+	change("a", "new", NULL);
+	say(MSG_END, NO_PAYLOAD);
+	for (int call = 1; access("added", F_OK) < 0; call++) {
+		start_as_a_cell_does();
+		assert_true(kill_before_call(call, commit_script));
+	}
+	put_file("added", "by an editor");
+	start_as_a_cell_does();
+	assert_file("added", "by an editor");
+	assert_file("a", "old");
+	buf_clear(&peer.script);
+}
+
 #define FILES_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -366,7 +446,12 @@ int main(void)
 		FILES_TEST(an_upload_is_unseen_and_takes_the_latest_mode),
 		FILES_TEST(a_failed_write_keeps_the_old_content),
 		FILES_TEST(many_files_need_few_descriptors),
+		FILES_TEST(a_kill_at_any_moment_leaves_all_changes_or_none),
+		FILES_TEST(a_killed_write_leaves_no_temporary_file),
+		FILES_TEST(a_recovery_keeps_what_was_written_since_the_kill),
 	};
+	state_fd = open_folder(mkdtemp(state_dir));
+	start_as_a_cell_does();
 	int failed = cmocka_run_group_tests(tests, NULL, NULL);
 	if (refuse_syscall(SYS_renameat2, EINVAL) < 0)
 		return 1;
@@ -374,5 +459,6 @@ int main(void)
 	if (refuse_syscall(SYS_openat2, ENOSYS) < 0)
 		return 1;
 	failed += cmocka_run_group_tests_name("openat2 gives ENOSYS", tests, NULL, NULL);
+	rmdir(state_dir);
 	return failed;
 }

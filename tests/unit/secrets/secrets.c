@@ -114,7 +114,7 @@ static void the_sweep_takes_only_what_the_dead_left(void **state)
 	struct identity_dir *live = identity_dir_create(home, &err);
 	const char *path = identity_dir_write(live, IDENTITY_KEY, span_of("k\r\n"), &err);
 	assert_int_equal(count_folders(), 2);
-	identity_sweep(home);
+	identity_sweep(home, IDENTITY_SWEEP_ABANDONED);
 	assert_int_equal(count_folders(), 1);
 	struct stat status;
 	assert_int_equal(stat(path, &status), 0);
