@@ -13,7 +13,7 @@ $(if $(MISSING),$(error the build needs $(MISSING). Run `make deps` to install w
 endif
 
 .PHONY: deps unit-tests test test-asan test-openclaw lint format reference demo bench help
-.PHONY: bench-openclaw fuzz fuzzers
+.PHONY: bench-openclaw fuzz fuzzers soak
 
 DEPS ?= build run
 deps: ## install the Debian packages to build and run (DEPS=cross for the other processor's worker)
@@ -90,6 +90,13 @@ fuzz: ## fuzz each parser for SECONDS (FUZZ=NAME for one file of tests/fuzz)
 	@$(MAKE) $(SUBMAKE_FLAGS) SANITIZE=1 BUILD=$(BUILD)/fuzz CC=clang \
 		CFLAGS='-O1 -g -fsanitize=fuzzer-no-link' fuzzers
 	@printf '%s\n' $(FUZZ) | xargs -P $(JOBS) -n 1 bash tests/fuzz/run.sh $(BUILD)/fuzz $(SECONDS)
+
+SEED ?= 1
+CALLS ?= 10000
+soak: ## as root: mixed calls under kills, broken links and full disks (SEED=1 CALLS=10000)
+	@bash tests/deps.sh build sshd
+	@$(MAKE) $(SUBMAKE_FLAGS) all
+	@$(run_python) -m soak --seed $(SEED) --calls $(CALLS)
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(filter-out %.d,$(MAKEFILE_LIST)) | expand -t 15

@@ -218,7 +218,7 @@ class Broker:
         shared = in_place and self.settings.get("workspaceAccess") == "rw"
         return self.workspace if shared else self.remote_root() / "workspace"
 
-    def _dial(self) -> socket.socket | None:
+    def dial(self) -> socket.socket | None:
         """Connect as the gateway's account, by a name that is short however deep the state is."""
         connection = socket.socket(socket.AF_UNIX)
         me = os.geteuid()
@@ -237,7 +237,7 @@ class Broker:
 
     def daemon_pid(self) -> int | None:
         """The daemon's pid, if one runs. Never starts one."""
-        connection = self._dial()
+        connection = self.dial()
         if not connection:
             return None
         with connection:
@@ -248,10 +248,10 @@ class Broker:
 
     def connect(self) -> Api:
         """A socket connection that has not said hello. Starts the daemon if need be."""
-        connection = self._dial()
+        connection = self.dial()
         if not connection:
             self.run("list", status=None)
-            connection = self._dial()
+            connection = self.dial()
         assert connection, "the daemon did not start"
         self._connections.append(Api(connection, self.adopt))
         return self._connections[-1]

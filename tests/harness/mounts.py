@@ -43,5 +43,9 @@ def tmpfs(folder: Path | str, options: str) -> None:
     _mount("tmpfs", folder, 0, "tmpfs", options)
 
 
+def remount(folder: Path | str, options: str) -> None:
+    _mount("none", folder, _MS_REMOUNT, data=options)
+
+
 def detach(target: Path | str) -> None:
     _check(_libc.umount2(os.fsencode(target), _MNT_DETACH), str(target))

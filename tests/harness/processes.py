@@ -69,6 +69,10 @@ def _uses(pid: int, prefix: str) -> bool:
     return False
 
 
+def arguments_of(pid: int) -> list[str]:
+    return os.fsdecode(_read(pid, "cmdline")).split("\0")[:-1]
+
+
 def with_descendants(pids: list[int]) -> list[int]:
     children: dict[int, list[int]] = {}
     for pid in _all_pids() if pids else []:
@@ -78,6 +82,10 @@ def with_descendants(pids: list[int]) -> list[int]:
     for pid in found:
         found += children.pop(pid, [])
     return found
+
+
+def descendants_of(pid: int) -> list[int]:
+    return with_descendants([pid])[1:]
 
 
 def end_trees(pids: list[int]) -> None:
@@ -90,11 +98,15 @@ def end_trees(pids: list[int]) -> None:
         wait_for_exit(pid)
 
 
-def end_users_of(folder: Path) -> None:
-    """End what still runs from or in one of the lab's own folders, such as a detached cell."""
+def users_of(folder: Path) -> list[int]:
+    """What still runs from or in one of the lab's own folders, such as a detached cell."""
     depth = _namespace_depth(os.getpid())
     users = [pid for pid in _all_pids() if pid != os.getpid() and _uses(pid, f"{folder}/")]
-    end_trees([pid for pid in users if _namespace_depth(pid) == depth])
+    return [pid for pid in users if _namespace_depth(pid) == depth]
+
+
+def end_users_of(folder: Path) -> None:
+    end_trees(users_of(folder))
 
 
 class Sleeper:

@@ -195,6 +195,11 @@ class Sshd:
                 return
         raise RuntimeError(f"sshd did not start:\n{self.log()}")
 
+    @property
+    def pid(self) -> int:
+        assert self._process
+        return self._process.pid
+
     def stop(self) -> None:
         """End the server and its connections. Detached processes live on."""
         if self._process and self._process.poll() is None:
