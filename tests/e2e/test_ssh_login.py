@@ -256,6 +256,22 @@ def test_a_shutdown_during_a_login_leaves_no_key_file(ssh_broker, sshd, silent_p
         assert identity_files(ssh_broker) == []
 
 
+def test_an_account_that_may_run_no_command(make_broker, make_sshd):
+    assert refusal(make_broker(sshd=make_sshd(config="MaxSessions 0"))).kind == "unsupported"
+
+
+def test_a_login_that_is_cut_off_is_not_blamed_on_the_account(make_broker, make_relay, sshd):
+    relay = make_relay(sshd)
+    api = make_broker(relay=relay, ssh={"transport": "libssh"}).api()
+    # From the end of the key exchange until the host's shell has started.
+    for count in range(2500, 20_000, 250):
+        relay.cut_after(count)
+        error = api.error("exec", command="true")
+        if error.kind != "unreachable":
+            break
+    assert error.kind == "link", error
+
+
 def test_a_closed_port_is_unreachable(ssh_broker, sshd):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -140,6 +140,8 @@ static int explain_refusal(const struct attempts *attempts, const struct login *
 		return err_hint(err, "Set ssh.identityFile, load a key into ssh-agent, or make one "
 				     "with ssh-keygen.");
 	}
+	if (attempts->outcome == SSH_AUTH_AGAIN)
+		return err_set(err, ERR_UNREACHABLE, "the host stopped answering during the login");
 	/* Hanging up is also how a server refuses a client that has tried too many keys. */
 	if (attempts->outcome == SSH_AUTH_ERROR &&
 	    !strcasestr(ssh_get_error(attempts->session), "authenticat"))

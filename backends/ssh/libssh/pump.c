@@ -64,9 +64,13 @@ struct pump *pump_start(ssh_session session, const char *command, struct err *er
 	    ssh_channel_open_session(pump->channel) == SSH_OK &&
 	    ssh_channel_request_exec(pump->channel, command) == SSH_OK)
 		return pump;
-	err_set(err, ERR_UNSUPPORTED, "the host runs no commands for this account: %s",
-		ssh_get_error(session));
-	err_hint(err, "Use an account with shell access.");
+	if (ssh_is_connected(session) && ssh_get_error_code(session) == SSH_REQUEST_DENIED) {
+		err_set(err, ERR_UNSUPPORTED, "the host runs no commands for this account: %s",
+			ssh_get_error(session));
+		err_hint(err, "Use an account with shell access.");
+	} else {
+		err_set(err, ERR_UNREACHABLE, "the connection broke just after the login");
+	}
 	pump_free(pump);
 	return NULL;
 }
