@@ -11,6 +11,7 @@
 #define SYS_close_range 436
 #endif
 
+#define SMALL_BYTES (4 * KIB)
 #define BLOCK_BYTES (64 * KIB)
 
 ssize_t fd_read(int fd, void *data, size_t len)
@@ -47,7 +48,9 @@ ssize_t fd_read_into(struct buf *out, int fd, size_t len)
 int fd_read_all(struct buf *out, int fd, size_t limit)
 {
 	for (size_t total = 0; total <= limit;) {
-		ssize_t got = fd_read_into(out, fd, total ? BLOCK_BYTES : 4 * KIB);
+		/* Finding the end of a small file must not grow its buffer. */
+		ssize_t got = fd_read_into(out, fd,
+					   total < SMALL_BYTES ? SMALL_BYTES - total : BLOCK_BYTES);
 		if (got <= 0)
 			return (int)got;
 		total += (size_t)got;

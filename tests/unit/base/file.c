@@ -54,9 +54,24 @@ TEST(an_exchange_swaps_or_says_that_it_cannot)
 	assert_file("b", swapped ? "1" : "2");
 }
 
+TEST(a_small_file_is_read_into_a_small_buffer)
+{
+	static const size_t sizes[] = { 1, 4 * KIB - 1, 4 * KIB, 4 * KIB + 1 };
+	static const char zeros[5 * KIB];
+	for (size_t i = 0; i < ARRAY_LEN(sizes); i++) {
+		AUTO_BUF struct buf content = { 0 };
+		struct span written = { zeros, sizes[i] };
+		assert_ok(file_replace(AT_FDCWD, "small", written, 0600, &err));
+		assert_ok(file_read(&content, AT_FDCWD, "small", MIB, &err));
+		assert_true(span_equal(buf_span(&content), written));
+		assert_true(sizes[i] >= 4 * KIB || content.capacity < 8 * KIB);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		SCRATCH_TEST(a_small_file_is_read_into_a_small_buffer),
 		SCRATCH_TEST(reading_stops_at_the_limit),
 		SCRATCH_TEST(replacing_follows_no_link_and_leaves_no_litter),
 		SCRATCH_TEST(renaming_never_replaces),
