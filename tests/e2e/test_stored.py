@@ -137,3 +137,17 @@ def test_newer_audit_lines_are_passed_on_with_their_version(unpack):
     log = broker.state / "audit.log"
     log.write_bytes(text_after(b'"version":')(log.read_bytes()))
     assert {entry["version"] for entry in broker.json("log")["entries"]} == {NEWER}
+
+
+@pytest.mark.parametrize("newer", [False, True])
+def test_a_seed_is_whole_with_stored_outlines_of_any_version(unpack, newer):
+    broker = unpack(ARCHIVES[-1])
+    outlines = list(broker.state.glob("mirrors/*/*.outline"))
+    assert outlines
+    for path in outlines if newer else ():
+        path.write_bytes(number_at(0)(path.read_bytes()))
+    broker.configure(scope="session")
+    result = broker.run("exec", *REMOTE, "-c", "cat draft; git log --format=%s")
+    assert result.out == "first\npulled\nfirst\n"
+    (notice,) = result.err.splitlines()
+    assert "left out 1 ignored file (held)" in notice
