@@ -109,6 +109,6 @@ void run_info_get(struct run_info *info, struct wire *wire)
 	info->started_ms = wire_u64(wire);
 	info->output_ms = wire_u64(wire);
 	info->until_ms = wire_u64(wire);
-	info->offset = wire_u64(wire);
+	info->offset = wire_count(wire);
 	info->output = wire_bytes(wire);
 }

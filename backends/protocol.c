@@ -151,6 +151,6 @@ void report_get(struct report *report, struct wire *wire)
 	report->flags = wire_u8(wire);
 	report->files = wire_u64(wire);
 	report->bytes = wire_u64(wire);
-	report->skipped_count = wire_u64(wire);
+	report->skipped_count = wire_count(wire);
 	wire_strv(wire, &report->skipped);
 }

@@ -85,6 +85,13 @@ uint64_t wire_u64(struct wire *wire)
 	return take_number(wire, 8);
 }
 
+uint64_t wire_count(struct wire *wire)
+{
+	uint64_t count = wire_u64(wire);
+	wire->bad = wire->bad || count > INT64_MAX;
+	return wire->bad ? 0 : count;
+}
+
 void wire_raw(struct wire *wire, void *out, size_t len)
 {
 	const char *bytes = take(wire, len);

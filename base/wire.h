@@ -35,6 +35,8 @@ static inline struct wire wire_over(struct span bytes)
 uint8_t wire_u8(struct wire *wire);
 uint32_t wire_u32(struct wire *wire);
 uint64_t wire_u64(struct wire *wire);
+/* A u64 that counts something, and so must fit a signed number too. */
+uint64_t wire_count(struct wire *wire);
 /* A field of fixed size, with no length before it. */
 void wire_raw(struct wire *wire, void *out, size_t len);
 /* These borrow from the input. A string travels with its NUL and holds no other. */

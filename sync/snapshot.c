@@ -90,12 +90,12 @@ int snapshot_take_page(struct snapshot *snapshot, struct span page, struct err *
 	while (wire.left > 0 && !wire.bad) {
 		const char *path = wire_str(&wire);
 		struct snapshot_entry entry = { .version = version_get(&wire) };
-		entry.size = wire_u64(&wire);
+		entry.size = wire_count(&wire);
 		entry.mode = wire_u32(&wire);
 		const char *target = wire_str(&wire);
 		wire.bad = wire.bad || !path_is_plain(path) || !may_follow(snapshot, path) ||
 			   entry.version.kind == KIND_ABSENT || entry.mode > 0777 ||
-			   entry.size > INT64_MAX || strlen(target) >= PATH_MAX ||
+			   strlen(target) >= PATH_MAX ||
 			   (entry.version.kind == KIND_SYMLINK) != (*target != '\0');
 		if (wire.bad)
 			break;
@@ -158,8 +158,7 @@ void difference_put(struct buf *out, const struct difference *difference)
 
 void difference_get(struct difference *difference, struct wire *wire)
 {
-	difference->count = wire_u64(wire);
+	difference->count = wire_count(wire);
 	wire_strv(wire, &difference->names);
-	wire->bad = wire->bad || difference->names.count > DIFFERENCE_MAX_NAMES ||
-		    difference->count > INT64_MAX;
+	wire->bad = wire->bad || difference->names.count > DIFFERENCE_MAX_NAMES;
 }

@@ -106,7 +106,7 @@ static int receive_page(struct buf *page, struct stream *stream, const struct di
 		return -1;
 	struct digest found = digest_of(message.payload);
 	if (!digest_equal(&found, digest))
-		return stream_unexpected(&message, err);
+		return err_set(err, ERR_PROTOCOL, "the list of files does not match its digest");
 	buf_truncate(page, 0);
 	buf_add(page, message.payload.data, message.payload.len);
 	return 0;

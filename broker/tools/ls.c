@@ -1,3 +1,4 @@
+#include "base/path.h"
 #include "broker/bridge/bridge.h"
 #include "broker/params.h"
 #include "broker/tools/file_status.h"
@@ -13,9 +14,10 @@ static int add_entry(json_t *entries, struct wire *wire, struct err *err)
 {
 	const char *name = wire_str(wire);
 	uint32_t mode = wire_u32(wire);
-	uint64_t size = wire_u64(wire), mtime_ms = wire_u64(wire);
+	uint64_t size = wire_count(wire), mtime_ms = wire_u64(wire);
 	const char *target = wire_str(wire);
-	wire->bad = wire->bad || strlen(name) > NAME_MAX || strlen(target) >= PATH_MAX;
+	wire->bad = wire->bad || !path_is_plain(name) || strchr(name, '/') ||
+		    strlen(target) >= PATH_MAX;
 	if (wire_finish(wire, "folder entry", err) < 0)
 		return -1;
 
@@ -56,7 +58,7 @@ int tool_ls(struct call *call, struct err *err)
 	}
 	if (stream_expect(&message, stream, MSG_DONE, err) < 0)
 		return -1;
-	uint64_t total = wire_u64(&message.wire);
+	uint64_t total = wire_count(&message.wire);
 	call_set(call, "total", json_integer((json_int_t)total));
 	call_set(call, "truncated",
 		 json_boolean(total > json_array_size(entries) &&

@@ -55,7 +55,7 @@ int tool_stat(struct call *call, struct err *err)
 	if (!stream || stream_expect(&done, stream, MSG_DONE, err) < 0)
 		return -1;
 	uint32_t mode = wire_u32(&done.wire);
-	uint64_t size = wire_u64(&done.wire), mtime_ms = wire_u64(&done.wire);
+	uint64_t size = wire_count(&done.wire), mtime_ms = wire_u64(&done.wire);
 	call_set(call, "exists", json_boolean(mode));
 	if (mode)
 		file_status_describe(call->result, mode, size, mtime_ms);

@@ -99,7 +99,7 @@ static int read_file(struct call *call, const char *path, const struct page *pag
 		return err->kind == ERR_NOT_FOUND ? 0 : -1;
 	if (stream_expect(&done, stream, MSG_DONE, err) < 0)
 		return -1;
-	uint64_t size = wire_u64(&done.wire);
+	uint64_t size = wire_count(&done.wire);
 	bool from_start = wire_u64(&done.wire) == 0, more = wire_u8(&done.wire);
 	const char *image = page->whole_images && from_start && !more ?
 				    image_mime_type(buf_span(&content)) :
