@@ -2,6 +2,27 @@
 
 #include "base/text.h"
 
+int json_check_value_count(struct span text, struct err *err)
+{
+	if (text.len < REQUEST_MAX_VALUES)
+		return 0;
+	size_t values = 1;
+	bool quoted = false;
+	for (size_t i = 0; i < text.len && values <= REQUEST_MAX_VALUES; i++) {
+		char byte = text.data[i];
+		if (byte == '"')
+			quoted = !quoted;
+		else if (quoted)
+			i += byte == '\\';
+		else
+			values += byte == ',' || byte == '[' || byte == '{';
+	}
+	if (values <= REQUEST_MAX_VALUES)
+		return 0;
+	return err_set(err, ERR_LIMIT, "a request is over the limit of %d values",
+		       REQUEST_MAX_VALUES);
+}
+
 json_t *json_text(struct span bytes)
 {
 	AUTO_BUF struct buf repaired = { 0 };

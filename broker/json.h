@@ -6,6 +6,11 @@
 
 #include <jansson.h>
 
+#define REQUEST_MAX_VALUES 500000
+
+/* To be asked before parsing: in memory, a value takes up to 80 times its size as text. */
+int json_check_value_count(struct span text, struct err *err);
+
 /* A string for people: bytes that are not UTF-8 become U+FFFD. */
 json_t *json_text(struct span bytes);
 /* As json_text(); NULL gives JSON null. */

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/sock.h"
+#include "broker/json.h"
 
 #define READ_BYTES (32 * KIB)
 
@@ -60,8 +61,10 @@ int inbox_next_line(struct span *line, struct inbox *inbox, struct err *err)
 			return err_hint(err,
 					"Send large content with `attach`, or through the CLI.");
 		}
-		if (!end || !was_skipping)
-			return end != NULL;
+		if (!end)
+			return 0;
+		if (!was_skipping)
+			return json_check_value_count(*line, err) < 0 ? -1 : 1;
 	}
 }
 

@@ -73,7 +73,7 @@ static int add_asked_tool(struct call *call, struct err *err)
 	AUTO_FREE char *name = tool_name_normal(asked);
 	if (!*name || strlen(name) > MAX_TOOL_NAME_BYTES || strchr(name, '*') ||
 	    text_starts_with(name, "group:"))
-		return param_wrong("tool", "one tool's name, such as exec", err);
+		return param_wrong("tool", "one tool's name of up to 256 bytes, such as exec", err);
 	call_set(call, "tool", tool_answer(call, name));
 	return 0;
 }

@@ -45,9 +45,12 @@ static int read_list(struct request *request, const json_t *list, struct err *er
 {
 	/* Some models send the list as a string of JSON. */
 	json_auto_t *parsed = NULL;
-	if (json_is_string(list))
-		list = parsed = json_loadb(json_string_value(list), json_string_length(list),
-					   JSON_ALLOW_NUL, NULL);
+	if (json_is_string(list)) {
+		struct span text = { json_string_value(list), json_string_length(list) };
+		if (json_check_value_count(text, err) < 0)
+			return -1;
+		list = parsed = json_loadb(text.data, text.len, JSON_ALLOW_NUL, NULL);
+	}
 	if (!json_is_array(list))
 		return param_wrong("edits", EDITS_SHAPE, err);
 	for (size_t i = 0; i < json_array_size(list); i++) {

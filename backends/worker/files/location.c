@@ -174,8 +174,11 @@ int location_resolve(struct location *location, const struct view *view, const c
 	if (start_route(&walk, xstrdup(location->given), view_base(view)) < 0 ||
 	    walk_route(&walk, flags) < 0) {
 		err_sys(err, "cannot %s %.1024s", verb, location->given);
-		return errno == ELOOP ? err_hint(err, "Look for a symlink that leads to itself.") :
-					-1;
+		if (errno != ELOOP)
+			return -1;
+		return err_hint(err,
+				"Look for a symlink that leads to itself, or a chain of over %d.",
+				LOCATION_MAX_LINKS);
 	}
 	location->visible = buf_take(&walk.at);
 	location->root_fd = view_locate(&location->inner, view, location->visible);
