@@ -19,6 +19,7 @@ Fixtures, from tests/e2e/conftest.py. All that they start ends with the test.
     lab               lab.user, lab.root and lab.teammate are Accounts; lab.new_dir(owner)
 
 harness.kills kills a daemon before its Nth step; tests/e2e/test_kills.py shows how.
+harness.meddler changes the frames that a worker sends; see tests/e2e/test_bad_worker.py.
 
 What the machine cannot do (another account, a mount) raises Unavailable, which skips the test.
 
