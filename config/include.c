@@ -153,16 +153,22 @@ static const struct node *read_included(struct expander *x, struct source *sourc
 static const struct node *expand(struct expander *x, const struct chain *chain,
 				 const struct node *node, size_t depth);
 
+static int check_totals(struct expander *x, struct err *err)
+{
+	if (x->includes <= MAX_INCLUDES && x->bytes <= MAX_TOTAL_BYTES)
+		return 0;
+	x->exhausted = true;
+	err_set(err, ERR_CONFIG, "the limit of %d includes or 16 MiB in all is reached",
+		MAX_INCLUDES);
+	return err_hint(err, "Include fewer files, and each only once.");
+}
+
 static const struct node *load(struct expander *x, const struct chain *chain,
 			       const struct node *name, size_t depth, struct err *err)
 {
-	if (++x->includes > MAX_INCLUDES || x->bytes > MAX_TOTAL_BYTES) {
-		x->exhausted = true;
-		err_set(err, ERR_CONFIG, "the limit of %d includes or 16 MiB in all is reached",
-			MAX_INCLUDES);
-		err_hint(err, "Include fewer files, and each only once.");
+	x->includes++;
+	if (check_totals(x, err) < 0)
 		return NULL;
-	}
 	AUTO_FREE char *path = locate(x, name, err);
 	if (!path)
 		return NULL;
@@ -172,7 +178,7 @@ static const struct node *load(struct expander *x, const struct chain *chain,
 	if (real && (check_inside(x, real, err) < 0 || check_chain(chain, real, err) < 0))
 		return NULL;
 	const struct node *root = read_included(x, &source, real, err);
-	if (!root)
+	if (!root || check_totals(x, err) < 0)
 		return NULL;
 	if (!strv_has(x->files, path))
 		strv_add(x->files, path);

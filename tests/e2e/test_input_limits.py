@@ -315,7 +315,7 @@ LOCAL = [
         config_text(lambda n: "{a:[" + "1," * (n - 2) + "]}"),
     ),
     Limit("text from variables in MiB", 16, "16 MiB", substituted_text, True),
-    Limit("included MiB", 16, "16 MiB", included_text, True),
+    Limit("included MiB", 16, "16 MiB", included_text),
     Limit(
         "tool names",
         1024,
