@@ -13,7 +13,7 @@ $(if $(MISSING),$(error the build needs $(MISSING). Run `make deps` to install w
 endif
 
 .PHONY: deps unit-tests test test-asan test-openclaw lint format reference demo bench help
-.PHONY: bench-openclaw fuzz fuzzers soak
+.PHONY: bench-openclaw fuzz fuzzers soak soak-asan
 
 DEPS ?= build run
 deps: ## install the Debian packages to build and run (DEPS=cross for the other processor's worker)
@@ -97,6 +97,9 @@ soak: ## as root: mixed calls under kills, broken links and full disks (SEED=1 C
 	@bash tests/deps.sh build sshd
 	@$(MAKE) $(SUBMAKE_FLAGS) all
 	@$(run_python) -m soak --seed $(SEED) --calls $(CALLS)
+
+soak-asan: ## as root: a short soak under AddressSanitizer and UBSan
+	@$(MAKE) --no-print-directory SANITIZE=1 BUILD=$(BUILD)/asan CFLAGS=-g1 CALLS=600 soak
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(filter-out %.d,$(MAKEFILE_LIST)) | expand -t 15
