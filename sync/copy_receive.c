@@ -116,29 +116,9 @@ static int (*const makers[ENTRY_KIND_COUNT])(struct arrival *, const struct entr
 	[ENTRY_SYMLINK] = make_symlink,
 };
 
-static bool has_withheld_name(const char *path)
-{
-	AUTO_FREE char *names = xstrdup(path);
-	for (char *rest = names, *name; (name = strsep(&rest, "/"));)
-		if (entry_name_is_withheld(name))
-			return true;
-	return false;
-}
-
-/* A ".." after a name could undo another symlink, so it may only lead the target. */
 static bool link_stays_inside(const char *path, const char *target)
 {
-	size_t depth = 0;
-	for (const char *at = path; (at = strchr(at, '/')); at++)
-		depth++;
-	AUTO_FREE char *names = xstrdup(target);
-	for (char *rest = names, *name; (name = strsep(&rest, "/"));) {
-		if (text_equal(name, "..") && depth-- == 0)
-			return false;
-		if (*name && !text_equal(name, "..") && !text_equal(name, "."))
-			depth = 0;
-	}
-	return *target != '/' && !has_withheld_name(target);
+	return !entry_link_climbs_out(path, target) && !entry_path_is_withheld(target);
 }
 
 static int look(struct arrival *arrival, int root_fd, bool is_folder, struct err *err)
@@ -166,7 +146,8 @@ static int take_entry(struct copy *copy, int root_fd, const char *top, struct wi
 	struct entry entry;
 	entry_get(&entry, wire);
 	const char *path = wire->bad ? NULL : path_below(entry.path, COPY_TOP);
-	wire->bad = !path || has_withheld_name(path) || (!*path && entry.kind == ENTRY_SYMLINK);
+	wire->bad =
+		!path || entry_path_is_withheld(path) || (!*path && entry.kind == ENTRY_SYMLINK);
 	copy->entries++;
 	if (wire_finish(wire, "entry of a copy", err) < 0 || !path ||
 	    copy_check_limits(copy, 0, err) < 0 ||

@@ -28,6 +28,10 @@ struct entry {
 int entry_path_compare(const char *a, const char *b);
 /* Whether a name is never carried: ".git" in any letter case, or one of our temporary files. */
 bool entry_name_is_withheld(const char *name);
+/* Whether any name in a path is. */
+bool entry_path_is_withheld(const char *path);
+/* Whether a symlink at that path could lead out of the tree, by its text alone. */
+bool entry_link_climbs_out(const char *path, const char *target);
 
 /* All but size and digest, which are known only after the content. */
 void entry_put(struct buf *out, const struct entry *entry);

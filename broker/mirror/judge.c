@@ -10,33 +10,6 @@
 #define MAX_LINK_HOPS 40
 #define LEADS_OUT "it is a symlink that may lead out of the workspace"
 
-bool path_has_withheld_name(const char *path)
-{
-	AUTO_FREE char *copy = xstrdup(path);
-	for (char *rest = copy, *name; (name = strsep(&rest, "/"));)
-		if (entry_name_is_withheld(name))
-			return true;
-	return false;
-}
-
-/* A ".." after a name could climb from wherever another link has led, so only leading ones pass. */
-static bool climbs_out(const char *path, const char *target)
-{
-	size_t depth = 0;
-	for (const char *slash = path; (slash = strchr(slash, '/')); slash++)
-		depth++;
-	AUTO_FREE char *copy = xstrdup(target);
-	for (char *rest = copy, *name; (name = strsep(&rest, "/"));) {
-		if (text_equal(name, "..")) {
-			if (depth-- == 0)
-				return true;
-		} else if (*name && !text_equal(name, ".")) {
-			depth = 0;
-		}
-	}
-	return *target == '/';
-}
-
 /* The workspace's own links may lead out, and the new one through them. */
 static bool resolves_outside(const char *workspace, const char *destination)
 {
@@ -60,12 +33,12 @@ static bool resolves_outside(const char *workspace, const char *destination)
 
 static const char *link_objection(const struct mirror *mirror, const struct arrival *arrival)
 {
-	if (climbs_out(arrival->path, arrival->target))
+	if (entry_link_climbs_out(arrival->path, arrival->target))
 		return LEADS_OUT;
 	AUTO_FREE char *folder = path_parent(arrival->path);
 	AUTO_FREE char *joined = path_join(folder, arrival->target);
 	AUTO_FREE char *destination = path_normalize(joined);
-	if (path_has_withheld_name(destination))
+	if (entry_path_is_withheld(destination))
 		return "it is a symlink into .git";
 	return resolves_outside(mirror->workspace.path, destination) ? LEADS_OUT : NULL;
 }
@@ -98,7 +71,7 @@ struct judgement judge_arrival(struct mirror *mirror, const struct arrival *arri
 {
 	if (version_equal(&arrival->now, &arrival->base))
 		return (struct judgement){ .verdict = VERDICT_AGREED };
-	if (path_has_withheld_name(arrival->path))
+	if (entry_path_is_withheld(arrival->path))
 		return (struct judgement){ .verdict = VERDICT_DECLINE, .reason = SCAN_REASON_GIT };
 
 	struct sighting seen = sighting_take(&mirror->replica, arrival->path);

@@ -18,8 +18,6 @@ struct judgement {
 	struct sighting seen;
 };
 
-/* Whether a path goes through a name that never syncs, such as ".git". */
-bool path_has_withheld_name(const char *path);
 /* Looks at the disk, and changes nothing. */
 struct judgement judge_arrival(struct mirror *mirror, const struct arrival *arrival);
 /* As judge_arrival(), allowing for an earlier pull that was cut off. */

@@ -72,7 +72,7 @@ static int take_difference(struct diff *diff, struct stream *stream, struct wire
 	AUTO_FREE char *path = xstrdup(wire_str(wire));
 	enum version_kind then = wire_u8(wire), now = wire_u8(wire);
 	AUTO_BUF struct buf before = { 0 }, after = { 0 }, flaw = { 0 };
-	wire->bad = wire->bad || !path_is_plain(path) || path_has_withheld_name(path) ||
+	wire->bad = wire->bad || !path_is_plain(path) || entry_path_is_withheld(path) ||
 		    (then == KIND_ABSENT && now == KIND_ABSENT);
 	if (wire_finish(wire, "difference", err) < 0 ||
 	    seed_diff_receive_content(&before, &flaw, stream, err) < 0 ||
