@@ -193,6 +193,8 @@ int cell_main(char **arguments)
 	prctl(PR_SET_DUMPABLE, 0);
 	for (int fd = CELL_LISTEN_FD; fd <= CELL_ROOT_FD; fd++)
 		fcntl(fd, F_SETFD, FD_CLOEXEC);
+	/* Unlike the flock, this kind tells a steward the pid, and it needs no room on the disk. */
+	fcntl(CELL_LOCK_FD, F_SETLK, &(struct flock){ .l_type = F_RDLCK });
 
 	sigset_t stop_signals;
 	sigemptyset(&stop_signals);

@@ -18,7 +18,7 @@
 #define GIVE_UP_AFTER_MS (15 * SECOND_MS)
 #define RETRY_MS 2
 
-/* The pid of the cell that holds the lock, or 0 if none does or it has yet to write its pid. */
+/* The pid of the cell that holds the lock, or 0 if none does or it has yet to be named. */
 static pid_t holder(int lock_fd)
 {
 	if (flock(lock_fd, LOCK_SH | LOCK_NB) == 0) {
@@ -27,6 +27,10 @@ static pid_t holder(int lock_fd)
 	}
 	char text[16] = "";
 	long pid = pread(lock_fd, text, sizeof(text) - 1, 0) > 0 ? strtol(text, NULL, 10) : 0;
+	/* A full disk, or a worker killed as it started the cell, leaves the file empty. */
+	struct flock signature = { .l_type = F_WRLCK };
+	if (pid == 0 && fcntl(lock_fd, F_GETLK, &signature) == 0 && signature.l_type == F_RDLCK)
+		pid = signature.l_pid;
 	return pid > 0 && pid <= INT_MAX && pid != getpid() ? (pid_t)pid : 0;
 }
 
