@@ -70,7 +70,10 @@ bool stream_ended(struct stream *stream);
 
 /* Whether the last message received was a MSG_DONE or a MSG_ERROR. */
 bool stream_answered(const struct stream *stream);
-/* Equal for two streams exactly when they run on one channel, and so reach the same process. */
+/*
+ * Equal for two streams exactly when they run on one channel, and so reach the same process.
+ * Greater for a newer channel.
+ */
 uint64_t stream_peer(const struct stream *stream);
 
 /* Asks the peer to wind up and answer. It overtakes queued messages and needs no credit. */

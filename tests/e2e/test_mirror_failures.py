@@ -292,3 +292,12 @@ def test_a_full_host_disk_is_reported_and_loses_nothing(lab, make_broker, make_s
     assert tree(broker.workspace) == {"f": ("file", noise(4 * MIB))}
     broker.put({"f": "fits"})
     assert broker.sh("cat f; ls -A") == "fitsf\n"
+
+    # The call that ran without the change is told, even if another answers first.
+    mirror = Mirror(broker)
+    broker.put({"f": noise(4 * MIB)})
+    paused = broker.api().start("exec", command="mkfifo ~/go; echo up; cat ~/go", stream=True)
+    paused.api.notification("output")
+    broker.put({"f": "fits again"})
+    assert mirror.turn("echo > ~/go")["skipped"] == []
+    assert paths(paused.result()["sync"]["skipped"]) == {"f"}

@@ -106,6 +106,30 @@ def test_a_mirror_turn_is_resumed(make_broker, relay):
     assert hashlib.sha256((broker.workspace / "out").read_bytes()).hexdigest() in result["stdout"]
 
 
+@pytest.mark.parametrize("command", ["sync", "restore"])
+def test_a_dead_daemons_upload_does_not_hold_up_the_next(make_broker, relay, command):
+    """The cell would wait 50 s for the rest of it, which is longer than the harness waits."""
+    broker = make_broker(relay=relay, workspaceMode="mirror" if command == "sync" else "remote")
+    broker.sh("head -c 2000000 /dev/urandom > big")
+    broker.run("checkpoint")
+    broker.sh("rm big")
+    broker.put({"big": os.urandom(2_000_000)})
+    daemon = broker.daemon_pid()
+    relay.cut_after(1_000_000, first=lambda: os.kill(daemon, signal.SIGKILL))
+    assert broker.run(command, status=None).returncode != 0
+    wait_for_exit(daemon)
+    broker.run(command)
+    assert (broker.remote_workspace() / "big").stat().st_size == 2_000_000
+
+
+def test_a_cell_whose_pid_was_never_written_can_be_stopped(ssh_broker):
+    ssh_broker.sh("true")
+    pid = cell_pid(ssh_broker)
+    (ssh_broker.remote_root() / "state/cell.lock").write_text("")
+    assert ssh_broker.json("stop")["stopped"]
+    wait_for_exit(pid)
+
+
 def test_a_silent_link_is_noticed_and_replaced(relayed, relay):
     api = relayed.api()
     api.call("exec", command="true")

@@ -1,8 +1,8 @@
 /* Putting a checkpoint's files back. Only what the gateway has a copy of is replaced. */
 #include "backends/worker/cell/checkpoint.h"
+#include "backends/worker/cell/talker.h"
 #include "base/confine.h"
 #include "base/fd.h"
-#include "base/thread.h"
 #include "sync/apply.h"
 #include "sync/snapshot.h"
 
@@ -41,9 +41,6 @@ static int put_back_batch(struct difference *left, struct delivery *delivery, st
 static int take_changes(struct difference *left, struct replica *replica, int state_fd,
 			struct stream *stream, struct err *err)
 {
-	/* There is one staging folder, so that the next restore clears what a killed one left. */
-	static pthread_mutex_t staging_lock = PTHREAD_MUTEX_INITIALIZER;
-	LOCK_SCOPE(&staging_lock);
 	AUTO_DELIVERY struct delivery delivery;
 	delivery_init(&delivery, replica, state_fd, "restoring");
 	for (struct message message; stream_receive(&message, stream, err) == 0;) {
@@ -58,6 +55,19 @@ static int take_changes(struct difference *left, struct replica *replica, int st
 	return -1;
 }
 
+/* There is one staging folder, so that the next restore clears what a killed one left. */
+static int take_changes_alone(struct difference *left, struct replica *replica, int state_fd,
+			      struct stream *stream, struct err *err)
+{
+	static pthread_mutex_t staging_lock = PTHREAD_MUTEX_INITIALIZER;
+	static struct talker talker;
+	TALKER_LOCK_SCOPE(&talker, &staging_lock, stream);
+	talker_set(&talker, stream);
+	int status = take_changes(left, replica, state_fd, stream, err);
+	talker_set(&talker, NULL);
+	return status;
+}
+
 int checkpoint_serve_restore(const struct place *place, struct stream *stream, struct err *err)
 {
 	int root_fd = place->folders.root_fd;
@@ -70,7 +80,7 @@ int checkpoint_serve_restore(const struct place *place, struct stream *stream, s
 	struct difference left = { 0 };
 	AUTO_BUF struct buf answer = { 0 };
 	replica_init(&replica, tree_fd, &(struct replica_hooks){ 0 });
-	int status = take_changes(&left, &replica, state_fd, stream, err);
+	int status = take_changes_alone(&left, &replica, state_fd, stream, err);
 	replica_clear(&replica);
 	difference_put(&answer, &left);
 	strv_clear(&left.names);

@@ -2,14 +2,22 @@
 #pragma once
 
 #include "backends/worker/cell/place.h"
+#include "backends/worker/cell/talker.h"
 #include "sync/ignore.h"
 #include "sync/index.h"
 
 #include <pthread.h>
 
+/* Pushed changes that the tree lacks, and that the gateway does not yet know to send again. */
+struct refusals {
+	struct strv listed; /* a path and its reason, by turns */
+	uint64_t unlisted;
+};
+
 /* The lock is never held while a command runs or a report is being sent. */
 struct mirror {
 	pthread_mutex_t lock;
+	struct talker talker;
 	pthread_cond_t pushed;
 	int tree_fd, state_fd; /* -1 until the first turn */
 	struct replica replica;
@@ -19,6 +27,7 @@ struct mirror {
 	bool rules_changed;
 	/* The push in hand met a change of the sandbox's, or lacked content. */
 	bool clashed;
+	struct refusals refusals;
 	struct watcher *watcher;
 	int permit_fd; /* held with the watcher */
 	int64_t used_ms;
@@ -33,6 +42,8 @@ struct mirror_turn {
 	struct stream *stream;
 	struct turn turn;
 	struct digest base_sum;
+	/* What its request ran without, whichever turn carried it. mirror_report() frees this. */
+	struct refusals refusals;
 };
 
 void mirror_init(struct mirror *mirror);

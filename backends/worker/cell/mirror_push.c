@@ -28,13 +28,35 @@ static void finish_folder_deletions(struct replica *replica, const struct item *
 	}
 }
 
+static void refuse(struct refusals *refusals, const char *path, const char *reason)
+{
+	if (refusals->listed.count / 2 >= REPORT_MAX_SKIPPED) {
+		refusals->unlisted++;
+		return;
+	}
+	strv_add(&refusals->listed, path);
+	strv_add(&refusals->listed, reason);
+}
+
+static void forget_settled_refusals(struct mirror *mirror)
+{
+	struct refusals *refusals = &mirror->refusals;
+	AUTO_STRV struct strv old = refusals->listed;
+	refusals->listed = (struct strv){ 0 };
+	for (size_t i = 0; i < old.count; i += 2)
+		if (replica_reach(&mirror->replica, old.items[i])->flags & ITEM_UNSETTLED)
+			refuse(refusals, old.items[i], old.items[i + 1]);
+	if (refusals->listed.count == 0)
+		refusals->unlisted = 0;
+}
+
 /* Returns whether the change now holds. */
 static bool carry_out(struct mirror *mirror, struct delivery *delivery, struct item *item,
 		      const struct arrival *arrival)
 {
 	const struct replica_hooks *hooks = &mirror->replica.hooks;
 	if (arrival->state == ARRIVAL_BROKEN) {
-		mirror_skip(mirror, arrival->path, strerror(arrival->failure));
+		refuse(&mirror->refusals, arrival->path, strerror(arrival->failure));
 	} else if (arrival->state != ARRIVAL_READY) {
 		mirror->report.flags |= REPORT_MORE;
 		mirror->clashed = true;
@@ -48,8 +70,8 @@ static bool carry_out(struct mirror *mirror, struct delivery *delivery, struct i
 	if (!kind_syncs(seen.version.kind) ||
 	    (seen.version.kind != KIND_ABSENT &&
 	     hooks->ignores(mirror, arrival->path, seen.version.kind == KIND_FOLDER))) {
-		mirror_skip(mirror, arrival->path,
-			    "the sandbox has something ignored, special or unreadable there");
+		refuse(&mirror->refusals, arrival->path,
+		       "the sandbox has something ignored, special or unreadable there");
 		return false;
 	}
 	if (seen.blocked || !version_equal(&seen.version, &arrival->base)) {
@@ -65,7 +87,7 @@ static bool carry_out(struct mirror *mirror, struct delivery *delivery, struct i
 		return true;
 	}
 	if (result == APPLY_FAILED || result == APPLY_NOT_EMPTY)
-		mirror_skip(mirror, arrival->path, strerror(errno));
+		refuse(&mirror->refusals, arrival->path, strerror(errno));
 	mirror->clashed |= result == APPLY_OVERTAKEN || result == APPLY_NOT_EMPTY;
 	return result == APPLY_DONE;
 }
@@ -74,10 +96,13 @@ static int carry_out_batch(struct mirror *mirror, struct delivery *delivery, str
 {
 	struct replica *replica = &mirror->replica;
 	delivery_flush(delivery);
+	for (size_t i = 0; i < delivery->count; i++)
+		item_unset(replica_reach(replica, delivery->arrivals[i].path), ITEM_UNSETTLED);
+	forget_settled_refusals(mirror);
 	for (size_t i = 0; i < delivery->count; i++) {
 		const struct arrival *arrival = &delivery->arrivals[i];
 		struct item *item = replica_reach(replica, arrival->path);
-		item_unset(item, ITEM_UNSETTLED | ITEM_DECLINED | ITEM_SEEDED);
+		item_unset(item, ITEM_DECLINED | ITEM_SEEDED);
 		bool holds = carry_out(mirror, delivery, item, arrival);
 		if (holds)
 			replica_set_base(replica, item, &arrival->now);
@@ -166,6 +191,14 @@ static int await_earlier_pushes(struct mirror_turn *turn, struct err *err)
 	return turn_stale(err);
 }
 
+static int admit_request(struct mirror_turn *turn)
+{
+	forget_settled_refusals(turn->mirror);
+	strv_extend(&turn->refusals.listed, &turn->mirror->refusals.listed);
+	turn->refusals.unlisted = turn->mirror->refusals.unlisted;
+	return 0;
+}
+
 int mirror_take_push(struct mirror_turn *turn, struct err *err)
 {
 	struct mirror *mirror = turn->mirror;
@@ -173,22 +206,25 @@ int mirror_take_push(struct mirror_turn *turn, struct err *err)
 	if (stream_expect(&message, turn->stream, MSG_TURN, err) < 0)
 		return -1;
 	turn_get(&turn->turn, &message.wire);
-	LOCK_SCOPE(&mirror->lock);
+	TALKER_LOCK_SCOPE(&mirror->talker, &mirror->lock, turn->stream);
 	if (wire_finish(&message.wire, "turn", err) < 0 ||
 	    mirror_attach(mirror, turn->place, err) < 0 ||
 	    (!(turn->turn.flags & TURN_VERIFY) && await_earlier_pushes(turn, err) < 0))
 		return -1;
 	if (!(turn->turn.flags & TURN_PUSH))
-		return 0;
+		return admit_request(turn);
 
 	struct err ignored;
 	mirror->clashed = false;
+	talker_set(&mirror->talker, turn->stream);
 	int status = take_body(turn, err);
+	talker_set(&mirror->talker, NULL);
 	index_save(&mirror->index, &mirror->replica, &ignored);
 	mirror->report.epoch = status == 0 ? turn->turn.epoch : 0;
 	mirror->report.sequence = turn->turn.sequence;
 	pthread_cond_broadcast(&mirror->pushed);
-	if (status < 0 || !mirror->clashed || !(turn->turn.flags & TURN_STRICT))
-		return status;
-	return turn_clash(err);
+	if (status < 0)
+		return -1;
+	return mirror->clashed && (turn->turn.flags & TURN_STRICT) ? turn_clash(err) :
+								     admit_request(turn);
 }

@@ -29,14 +29,17 @@ int mirror_answer_sync(struct mirror_turn *turn, struct err *err)
 {
 	const struct replica *replica = &turn->mirror->replica;
 	char differs = false;
-	LOCK_SCOPE(&turn->mirror->lock);
+	TALKER_LOCK_SCOPE(&turn->mirror->talker, &turn->mirror->lock, turn->stream);
 	if (turn->turn.flags & TURN_VERIFY) {
 		struct digest sum = replica_base_sum(replica);
 		differs = (char)!digest_equal(&sum, &turn->base_sum);
 	}
 	if (stream_send(turn->stream, MSG_DONE, (struct span){ &differs, 1 }, err) < 0)
 		return -1;
-	return differs ? send_base(turn->stream, replica, err) : 0;
+	talker_set(&turn->mirror->talker, turn->stream);
+	int status = differs ? send_base(turn->stream, replica, err) : 0;
+	talker_set(&turn->mirror->talker, NULL);
+	return status;
 }
 
 static bool over_limit(const struct report *report, const struct turn *turn)
@@ -80,7 +83,7 @@ static int prepare(struct buf *head, struct changes *changes, int *tree_fd,
 {
 	struct mirror *mirror = turn->mirror;
 	struct report *report = &mirror->report;
-	LOCK_SCOPE(&mirror->lock);
+	TALKER_LOCK_SCOPE(&mirror->talker, &mirror->lock, turn->stream);
 	mirror_watch(mirror);
 	/* Checked after the scan: a root that is being removed must not pass for deleted files. */
 	if (scan_refresh(&mirror->replica,
@@ -96,6 +99,10 @@ static int prepare(struct buf *head, struct changes *changes, int *tree_fd,
 
 	struct err ignored;
 	index_save(&mirror->index, &mirror->replica, &ignored);
+	const struct strv *refused = &turn->refusals.listed;
+	for (size_t i = 0; i < refused->count; i += 2)
+		mirror_skip(mirror, refused->items[i], refused->items[i + 1]);
+	report->skipped_count += turn->refusals.unlisted;
 	report->serial++;
 	report_put(head, report);
 	strv_clear(&report->skipped);
@@ -104,10 +111,8 @@ static int prepare(struct buf *head, struct changes *changes, int *tree_fd,
 	return 0;
 }
 
-int mirror_report(struct mirror_turn *turn, struct err *err)
+static int send_report(struct mirror_turn *turn, struct err *err)
 {
-	if (turn->turn.flags & TURN_VERIFY)
-		return 0;
 	AUTO_BUF struct buf head = { 0 };
 	AUTO_CHANGES struct changes changes = { 0 };
 	AUTO_FD int tree_fd = -1;
@@ -121,4 +126,11 @@ int mirror_report(struct mirror_turn *turn, struct err *err)
 		if (transfer_send(&sender, &changes.items[i], err) < 0)
 			return -1;
 	return stream_send(turn->stream, MSG_END, NO_PAYLOAD, err);
+}
+
+int mirror_report(struct mirror_turn *turn, struct err *err)
+{
+	int status = turn->turn.flags & TURN_VERIFY ? 0 : send_report(turn, err);
+	strv_clear(&turn->refusals.listed);
+	return status;
 }
