@@ -31,7 +31,7 @@ class Caller:
         self.sandbox = sandbox
         self.calls: Counter[str] = Counter()
         self.failures: Counter[str] = Counter()
-        self.slowest = 0.0
+        self.slowest = (0.0, "")
         self.patience = HANG_SECONDS
         self.outcome = ""
         """Of the last call, in words."""
@@ -71,7 +71,7 @@ class Caller:
             self.failed(str(error.kind), error.message)
             return None
         took = time.monotonic() - began
-        self.slowest = max(self.slowest, took)
+        self.slowest = max(self.slowest, (took, f"{method} in {self.sandbox.name}"))
         self._usual_seconds[method] = 0.8 * usual + 0.2 * min(took, 2 * usual)
         self.outcome = f"ok {result.get('sync', '')}"
         return result
@@ -86,6 +86,7 @@ class Caller:
         """Repeat a call until it has done all its work. Faults are aimed at the first tries."""
         deadline = time.monotonic() + self.patience
         pause = 0.005
+        tries = []
         while time.monotonic() < deadline:
             result = self.attempt(method, aimed_at and pause < 0.02, **params)
             if result is not None:
@@ -93,6 +94,8 @@ class Caller:
                 if not flaw and result.get("exitCode", 0) == 0:
                     return result
                 self.failed("incomplete", str(flaw or result))
+            tries.append(f"with {deadline - time.monotonic():.0f} s left, {self.outcome}")
             time.sleep(pause)
             pause = min(2 * pause, 0.2)
-        raise Violation(f"{self.sandbox.name} does not recover: {method} gives {self.outcome}")
+        headline = f"{self.sandbox.name} does not recover: {method} gives"
+        raise Violation("\n  ".join([headline, *tries[-8:]]))

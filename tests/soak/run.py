@@ -58,8 +58,9 @@ class Soak:
             print("calls:", _tally(sum((c.calls for c in callers), Counter())))
             print("not acknowledged:", _tally(sum((c.failures for c in callers), Counter())))
             print("faults:", _tally(self.faults.counts))
-            slowest = max(caller.slowest for caller in callers)
-            print(f"slowest answer: {slowest:.1f} s; in all: {time.monotonic() - began:.0f} s")
+            seconds, slowest = max(caller.slowest for caller in callers)
+            print(f"slowest answer: {seconds:.1f} s, {slowest}")
+            print(f"in all: {time.monotonic() - began:.0f} s")
 
     def _stretch(self, share: float, kinds: list[str]) -> None:
         """Ends with every fault over, and every sandbox checked against the model."""
@@ -76,7 +77,10 @@ class Soak:
 
         self.faults.allowed = kinds
         with ThreadPoolExecutor(len(self.agents)) as pool:
-            list(pool.map(work, self.agents))
+            try:
+                list(pool.map(work, self.agents))
+            finally:
+                has_failed.set()  # as after Ctrl-C
         self.faults.wait()
         for agent in self.agents:
             if agent.sandbox.mirrored:
