@@ -18,11 +18,11 @@ void talker_set(struct talker *talker, struct stream *stream);
 /* Takes the lock, aborting any talker from an older channel that is slow to let go. Returns it. */
 pthread_mutex_t *talker_lock(struct talker *talker, pthread_mutex_t *lock, struct stream *stream);
 
-static inline void talker_unlock(pthread_mutex_t **lock)
+static inline void talker_unlock(pthread_mutex_t *const *lock)
 {
 	pthread_mutex_unlock(*lock);
 }
 
 #define TALKER_LOCK_SCOPE(talker, lock, stream) \
-	__attribute__((cleanup(talker_unlock), unused)) __auto_type talker_held = \
+	__attribute__((cleanup(talker_unlock), unused)) pthread_mutex_t *const talker_held = \
 		talker_lock(talker, lock, stream)
