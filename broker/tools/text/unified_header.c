@@ -223,8 +223,10 @@ static int choose_action(struct patch_operation *operation, const struct names *
 		operation->action = names->added ? PATCH_ADD : PATCH_DELETE;
 		return reader_path(&operation->path, reader, names->added ? after : before, err);
 	}
-	if (span_equal(before, after))
+	if (span_equal(before, after)) {
+		operation->action = PATCH_UPDATE; /* even if it is called a copy */
 		return reader_path(&operation->path, reader, after, err);
+	}
 	if (from_git && operation->action != PATCH_COPY)
 		operation->action = PATCH_MOVE;
 	if (reader_path(&operation->path, reader, from_git ? before : after, err) < 0)

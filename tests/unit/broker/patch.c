@@ -143,6 +143,7 @@ static void reads_file_names(void **state)
 		{ "diff --git a/x b/y b/x b/y\nnew file mode 100644\n", PATCH_ADD, "x b/y", NULL },
 		{ "diff --git a/o b/n n\nrename from o\nrename to n n\n", PATCH_MOVE, "o", "n n" },
 		{ "diff --git a/o b/n\ncopy from o\ncopy to n\n", PATCH_COPY, "o", "n" },
+		{ "diff --git a/f b/f\ncopy from f\ncopy to f\n@@\n+x\n", PATCH_UPDATE, "f", NULL },
 		{ "--- a/o\n+++ b/n\n@@\n+x\n", PATCH_MOVE, "o", "n" },
 	};
 	for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
