@@ -152,7 +152,8 @@ static int visit_pack(struct search *search, int dir_fd, const char *index_name,
 {
 	__attribute__((cleanup(pack_close))) struct pack pack = { 0 };
 	AUTO_FREE struct found *found = NULL;
-	size_t count = pack_open(&pack, dir_fd, index_name) ? find_wanted(&found, search, &pack) : 0;
+	size_t count =
+		pack_open(&pack, dir_fd, index_name) ? find_wanted(&found, search, &pack) : 0;
 	for (size_t i = 0; i < count; i++) {
 		if (found[i].offset >= found[i].end)
 			continue;
