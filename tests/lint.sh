@@ -4,6 +4,8 @@ set -uo pipefail
 
 BUILD=${BUILD:-build}
 JOBS=${JOBS:-$(nproc)}
+# How many states clang's analyzer explores from each function. This is its own default.
+ANALYZER_STATES=${ANALYZER_STATES:-225000}
 
 # Each layer, then the others that it may include.
 readonly LAYERS=(
@@ -48,7 +50,8 @@ check_c_format() {
 check_c_analysis() {
 	sources -name '*.c' | xargs ls -S |
 		xargs -P "$JOBS" -I{} clang-tidy --quiet {} -- \
-			-std=gnu11 -D_GNU_SOURCE -I. -DSANDBOX_VERSION='"0"' -fno-caret-diagnostics
+			-std=gnu11 -D_GNU_SOURCE -I. -DSANDBOX_VERSION='"0"' -fno-caret-diagnostics \
+			-Xclang -analyzer-config -Xclang "max-nodes=$ANALYZER_STATES"
 }
 
 check_layering() {
