@@ -59,6 +59,8 @@ def cell_pid(broker):
     broker.sh("true")
     inodes = {path.stat().st_ino for path in broker.remote_root().glob("*/*lock")}
     locks = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
+    # An flock shows the process that took it, not the one that inherited it.
+    locks = [lock for lock in locks if lock[1] == "POSIX"]
     (pid,) = {int(lock[-4]) for lock in locks if int(lock[-3].split(":")[2]) in inodes}
     return pid
 

@@ -47,11 +47,11 @@ class HeldSeed:
     def __init__(self, broker, relay):
         self.broker, self.relay = broker, relay
         broker.put({"a": "first", "big": noise(16 * MIB), "z": "last"})
+        relay.freeze_at(6 * MIB)
         self.call = broker.api().start("exec", command="cat a z")
+        wait_for(lambda: relay.bytes_up >= 6 * MIB, "the link to go silent")
         roots = broker.workspace_root
         (big,) = wait_for(lambda: list(roots.glob(".*/root/workspace/big")), "the seed to start")
-        relay.freeze()
-        relay.delay_ms = 0
         self.stage = big.parents[2]
         assert not (big.parent / "z").exists()
 
@@ -65,7 +65,7 @@ class HeldSeed:
 
 @pytest.fixture
 def held(make_broker, make_relay, sshd):
-    relay = make_relay(sshd, delay_ms=60)
+    relay = make_relay(sshd)
     yield HeldSeed(make_broker(relay=relay), relay)
     relay.thaw()
 

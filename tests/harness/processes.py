@@ -55,7 +55,16 @@ def _namespace_depth(pid: int) -> int:
     return sum(line.count(b"\t") for line in lines if line.startswith(b"NSpid:"))
 
 
+def _sees_another(pid: int, prefix: str) -> bool:
+    """A fixed path, outside any lab's folder, is another folder in each mount namespace."""
+    with suppress(OSError):
+        return not os.path.samefile(f"/proc/{pid}/root{prefix}", prefix)
+    return False
+
+
 def _uses(pid: int, prefix: str) -> bool:
+    if not prefix.startswith("/tmp/sbx-") and _sees_another(pid, prefix):
+        return False
     # A cell shows its links only to root, but its arguments to all.
     if _read(pid, "cmdline").startswith(f"sandbox-worker\0cell\0{prefix}".encode()):
         return True

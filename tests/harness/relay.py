@@ -19,6 +19,7 @@ class Relay:
         self.connections = 0
         self._bytes = {"up": 0, "down": 0}
         self._cut_at: int | None = None
+        self._freeze_at: int | None = None
         self._before_cut: Callable[[], None] = lambda: None
         self._server_port = server_port
         self._sockets: list[socket.socket] = []
@@ -58,6 +59,10 @@ class Relay:
         """Pass nothing on, and tell neither side, until thaw()."""
         for flowing in self._flowing.values():
             flowing.clear()
+
+    def freeze_at(self, bytes_up: int) -> None:
+        """Freeze once, as soon as so many bytes in all have gone towards the server."""
+        self._freeze_at = bytes_up
 
     def mute_client(self) -> None:
         """As freeze(), but only towards the server."""
@@ -122,6 +127,10 @@ class Relay:
             cutting = room < len(data)
             if cutting:
                 data, self._cut_at = data[:room], None
+            upward = len(data) if direction == "up" else 0
+            if self._freeze_at is not None and self.bytes_up + upward >= self._freeze_at:
+                self._freeze_at = None
+                self.freeze()
             self._bytes[direction] += len(data)
         sink.sendall(data)
         if cutting:
