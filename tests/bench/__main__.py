@@ -33,7 +33,9 @@ def main(names: list[str]) -> int:
             module = importlib.import_module(f"bench.bench_{name}")
             print(f"{name}: {module.__doc__}", flush=True)
             with ExitStack() as stack:
-                figures += module.run(Rig(lab, stack))
+                for figure in module.run(Rig(lab, stack)):
+                    print(f"  {figure.work}: {figure.ours}, {figure.result}", flush=True)
+                    figures.append(figure)
     print()
     print_table(figures)
     return 1 if any(figure.met is False for figure in figures) else 0
