@@ -97,8 +97,9 @@ int confinement_describe(struct passage *passage, const struct call *call, struc
 {
 	const struct settings *settings = call->settings;
 	AUTO_JAIL_SPEC struct jail_spec spec = { .mode = JAIL_OFF, .network = JAIL_NETWORK_OPEN };
+	enum isolation_level outer = outer_level(&passage->record);
 	passage->idle_ms = (int64_t)settings->isolation.idle_seconds * 1000;
-	if (settings->sandboxed && !outer_level(&passage->record)) {
+	if (settings->sandboxed && !outer) {
 		describe_spec(&spec, &settings->isolation);
 		passage->env = settings->isolation.env;
 		passage->setup_command = settings->isolation.setup_command;
@@ -106,15 +107,15 @@ int confinement_describe(struct passage *passage, const struct call *call, struc
 		    describe_in_place(&spec, passage, call, err) < 0)
 			return -1;
 	}
-	if (outer_level(&passage->record))
+	if (outer)
 		passage->env = settings->docker.env;
-	if (outer_level(&passage->record) == LEVEL_CONTAINER) {
+	if (outer == LEVEL_CONTAINER) {
 		AUTO_JAIL_SPEC struct jail_spec mounted = { 0 };
 		passage->setup_command = settings->docker.setup_command;
 		if (describe_in_place(&mounted, passage, call, err) < 0)
 			return -1;
 	}
-	spec.guards_access = outer_level(&passage->record) == LEVEL_OPENSHELL;
+	spec.guards_access = outer == LEVEL_OPENSHELL;
 	jail_spec_put(&passage->jail, &spec);
 	return 0;
 }
