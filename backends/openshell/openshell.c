@@ -225,7 +225,7 @@ static int openshell_remove(const struct errand *errand, struct err *err)
 
 const struct backend openshell_backend = {
 	.name = "openshell",
-	.full_disk_hint = "Free some space in the sandbox's /tmp.",
+	.full_disk_hint = "Free some space on the storage of the sandbox's workspace.",
 	.level = LEVEL_OPENSHELL,
 	.keys = openshell_keys,
 	.keys_are_fixed = true,
