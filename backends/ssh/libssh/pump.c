@@ -96,6 +96,13 @@ static bool write_is_pending(const struct pump *pump)
 	return ssh_get_poll_flags(pump->session) & SSH_WRITE_PENDING;
 }
 
+static bool can_write_channel(const struct pump *pump)
+{
+	/* libssh would accept more than the network takes, and buffer it. */
+	return pump->up.rest.len && !write_is_pending(pump) &&
+	       ssh_channel_window_size(pump->channel) > 0 && ssh_channel_is_open(pump->channel);
+}
+
 /* These four return how many bytes moved, or -1 if the connection broke. */
 
 static ssize_t read_socket(struct pump *pump)
@@ -113,9 +120,7 @@ static ssize_t read_socket(struct pump *pump)
 
 static ssize_t write_channel(struct pump *pump)
 {
-	/* libssh would accept more than the network takes, and buffer it. */
-	if (!pump->up.rest.len || write_is_pending(pump) ||
-	    ssh_channel_window_size(pump->channel) == 0 || !ssh_channel_is_open(pump->channel))
+	if (!can_write_channel(pump))
 		return 0;
 	int wrote =
 		ssh_channel_write(pump->channel, pump->up.rest.data, (uint32_t)pump->up.rest.len);
@@ -168,13 +173,15 @@ static int take_packets(struct pump *pump)
 
 /*
  * Returns 1 if it is too early to sleep, or -1 if the connection broke. Any libssh call may take
- * in packets, which then wait inside it where poll() does not see them.
+ * in packets, which then wait inside it where poll() does not see them, or finish a pending write,
+ * after which no event calls for the next.
  */
 static int turn(struct pump *pump)
 {
 	static ssize_t (*const steps[])(struct pump *) = { read_socket, write_channel, read_channel,
 							   write_socket };
 	bool broken = take_packets(pump) < 0, moved = false;
+	bool could_write = can_write_channel(pump);
 	uint64_t received = pump->traffic.in_bytes;
 	for (size_t i = 0; i < ARRAY_LEN(steps); i++) {
 		ssize_t count = steps[i](pump);
@@ -183,7 +190,8 @@ static int turn(struct pump *pump)
 	}
 	if (broken || pump->flooded || !ssh_is_connected(pump->session))
 		return -1;
-	return moved || pump->traffic.in_bytes != received;
+	return moved || pump->traffic.in_bytes != received ||
+	       (!could_write && can_write_channel(pump));
 }
 
 static void sleep_until_ready(struct pump *pump)
