@@ -23,8 +23,8 @@ struct client {
 	struct ports *ports;
 	pthread_mutex_t write_lock, lock;
 	pthread_cond_t changed;
-	LIST_HEAD(, job) jobs;
-	size_t job_count;
+	LIST_HEAD(, job) jobs; /* those not yet answered */
+	size_t job_count, thread_count;
 	bool input_ended, is_turned_away;
 };
 
@@ -47,13 +47,19 @@ static void send_message(struct client *client, json_t *message)
 }
 
 /* Takes the value. A request without an id is a notification, and gets no answer. */
+static void put_answer(struct buf *line, json_t *id, const char *key, json_t *value)
+{
+	json_auto_t *message = json_pack("{s:s,s:O*,s:o}", "jsonrpc", "2.0", "id", id, key, value);
+	if (id)
+		json_put_line(line, message);
+}
+
 static void answer(struct client *client, json_t *id, const char *key, json_t *value)
 {
-	if (id)
-		send_message(client,
-			     json_pack("{s:s,s:O,s:o}", "jsonrpc", "2.0", "id", id, key, value));
-	else
-		json_decref(value);
+	AUTO_BUF struct buf line = { 0 };
+	put_answer(&line, id, key, value);
+	LOCK_SCOPE(&client->write_lock);
+	fd_write_all(client->fd, line.data, line.len);
 }
 
 static void refuse(struct client *client, json_t *id, enum rpc_code code, const struct err *err)
@@ -81,15 +87,32 @@ static void notify_of_port(void *client, json_t *params)
 				       "params", params));
 }
 
-static void remove_job(struct job *job)
+static void unlist_job(struct job *job)
+{
+	LOCK_SCOPE(&job->client->lock);
+	LIST_REMOVE(job, siblings);
+	job->client->job_count--;
+}
+
+/* Whoever reads the answer finds the call over: it cannot be cancelled, and its place is free. */
+static void answer_job(struct job *job, const char *key, json_t *value)
+{
+	AUTO_BUF struct buf line = { 0 };
+	put_answer(&line, job->id, key, value);
+	/* Not sooner, or a client that never reads could pile up threads without limit. */
+	LOCK_SCOPE(&job->client->write_lock);
+	unlist_job(job);
+	fd_write_all(job->client->fd, line.data, line.len);
+}
+
+static void free_job(struct job *job)
 {
 	struct client *client = job->client;
 	LOCK_SCOPE(&client->lock);
-	LIST_REMOVE(job, siblings);
 	call_clear(&job->call);
 	json_decref(job->request);
 	free(job);
-	if (--client->job_count == 0 && client->input_ended)
+	if (--client->thread_count == 0 && client->input_ended)
 		shutdown(client->fd, SHUT_RDWR);
 	pthread_cond_signal(&client->changed);
 }
@@ -107,11 +130,11 @@ static void *run_job(void *argument)
 		json_t *notices = json_object_get(call->result, "notices");
 		if (notices)
 			json_object_set(json_object_get(error, "data"), "notices", notices);
-		answer(job->client, job->id, "error", error);
+		answer_job(job, "error", error);
 	} else {
-		answer(job->client, job->id, "result", json_incref(call->result));
+		answer_job(job, "result", json_incref(call->result));
 	}
-	remove_job(job);
+	free_job(job);
 	return NULL;
 }
 
@@ -147,6 +170,7 @@ static int start_job(struct client *client, const struct method *method, json_t 
 
 	pthread_mutex_lock(&client->lock);
 	LIST_INSERT_HEAD(&client->jobs, job, siblings);
+	client->thread_count++;
 	bool too_many = ++client->job_count > MAX_CALLS;
 	pthread_mutex_unlock(&client->lock);
 
@@ -157,7 +181,8 @@ static int start_job(struct client *client, const struct method *method, json_t 
 	}
 	if (status == 0 && thread_start(run_job, job, err) == 0)
 		return 0;
-	remove_job(job);
+	unlist_job(job);
+	free_job(job);
 	return -1;
 }
 
@@ -315,14 +340,14 @@ static void finish_jobs(struct client *client)
 {
 	pthread_mutex_lock(&client->lock);
 	client->input_ended = true;
-	bool busy = client->job_count > 0;
+	bool busy = client->thread_count > 0;
 	pthread_mutex_unlock(&client->lock);
 
 	/* A half-close is no hang-up. The last job to end causes one itself. */
 	if (busy)
 		cancel_jobs(client, NULL, wait_for_socket(client, 0));
 	LOCK_SCOPE(&client->lock);
-	while (client->job_count > 0)
+	while (client->thread_count > 0)
 		pthread_cond_wait(&client->changed, &client->lock);
 }
 

@@ -173,6 +173,14 @@ def test_cancel_reaches_only_its_own_connection(local_broker):
     assert not mine.call("cancel", id=call.id)["cancelled"]
 
 
+def test_an_answered_call_cannot_be_cancelled(local_broker):
+    api = local_broker.api()
+    for _ in range(300):
+        call = api.start("ls")
+        call.result()
+        assert not api.call("cancel", id=call.id)["cancelled"]
+
+
 def test_cancel_right_behind_its_call_is_not_lost(broker):
     api, sleeper = broker.api(), Sleeper()
     call = request_line(id="call", method="exec", params={"argv": sleeper.argv})
