@@ -140,6 +140,10 @@ $(BUILD)/tests/unit/backends/limits: $(BUILD)/obj/tests/unit/backends/limits.o \
 		$(call archives_of,base)
 	$(call link,$(call libs_of,cmocka))
 
+$(BUILD)/tests/unit/backends/descendants: $(BUILD)/obj/tests/unit/backends/descendants.o \
+		$(BUILD)/obj/backends/worker/jail/descendants.o $(call archives_of,base)
+	$(call link,$(call libs_of,cmocka))
+
 $(filter $(BUILD)/tests/unit/backends/proxy%,$(UNIT_TESTS)): $(BUILD)/%: $(BUILD)/obj/%.o \
 		$(call archives_of,proxy base)
 	$(call link,$(call libs_of,cmocka))

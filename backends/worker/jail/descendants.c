@@ -8,6 +8,9 @@
 #include <signal.h>
 #include <stdio.h>
 
+/* Room for every pid that a kernel can hand out. */
+#define CHILDREN_MAX_BYTES (32 * MIB)
+
 /* Numbered as in proc(5). */
 enum {
 	STAT_PPID = 4,
@@ -72,35 +75,86 @@ static size_t first_child(const struct process *all, size_t count, pid_t parent)
 	return low;
 }
 
-void descendants_list(struct family *family, pid_t ancestor)
+/* Appends the processes that one thread of the family's member has started. */
+static void add_children(struct family *family, size_t member, int proc_fd, const char *thread)
 {
-	*family = (struct family){ 0 };
-	AUTO_STRV struct strv names = { 0 };
-	AUTO_FD int proc_fd = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (proc_fd < 0 || dir_list(&names, proc_fd) < 0)
+	pid_t parent = family->items[member].pid;
+	AUTO_FREE char *path = xasprintf("%d/task/%s/children", parent, thread);
+	AUTO_FD int fd = openat(proc_fd, path, O_RDONLY | O_CLOEXEC);
+	AUTO_BUF struct buf pids = { 0 };
+	if (fd < 0 || fd_read_all(&pids, fd, CHILDREN_MAX_BYTES) < 0 || pids.len == 0)
 		return;
-
-	AUTO_FREE struct process *all = xcalloc(names.count, sizeof(*all));
-	struct process *found = family->items = xcalloc(names.count, sizeof(*found));
-	size_t count = 0;
-	for (size_t i = 0; i < names.count; i++) {
-		if (!isdigit((unsigned char)names.items[i][0]) ||
-		    !read_process(&all[count], proc_fd, names.items[i]))
+	char *rest;
+	for (char *pid = strtok_r(pids.data, " ", &rest); pid; pid = strtok_r(NULL, " ", &rest)) {
+		struct process child;
+		/* With another parent, it may be a stranger that has been given the same pid. */
+		if (!read_process(&child, proc_fd, pid) || child.parent != parent)
 			continue;
-		if (all[count].pid == ancestor && family->count == 0)
-			found[family->count++] = all[count];
-		else
-			count++;
+		child.parent_index = member;
+		*ARRAY_PUSH(family->items, family->count) = child;
 	}
+}
+
+static void follow_children(struct family *family, int proc_fd)
+{
+	for (size_t next = 0; next < family->count; next++) {
+		const struct process *member = &family->items[next];
+		AUTO_STRV struct strv threads = { 0 };
+		if (member->threads > 1) {
+			AUTO_FREE char *path = xasprintf("%d/task", member->pid);
+			AUTO_FD int fd = openat(proc_fd, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+			dir_list(&threads, fd);
+		} else {
+			strv_addf(&threads, "%d", member->pid);
+		}
+		for (size_t i = 0; i < threads.count; i++)
+			add_children(family, next, proc_fd, threads.items[i]);
+	}
+}
+
+static void search_all_processes(struct family *family, int proc_fd)
+{
+	AUTO_STRV struct strv names = { 0 };
+	if (dir_list(&names, proc_fd) < 0)
+		return;
+	AUTO_FREE struct process *all = xcalloc(names.count, sizeof(*all));
+	size_t count = 0;
+	for (size_t i = 0; i < names.count; i++)
+		count += isdigit((unsigned char)names.items[i][0]) &&
+			 read_process(&all[count], proc_fd, names.items[i]) &&
+			 all[count].pid != family->items[0].pid;
 	qsort(all, count, sizeof(*all), by_parent);
 
 	for (size_t next = 0; next < family->count; next++) {
-		for (size_t i = first_child(all, count, found[next].pid);
-		     i < count && all[i].parent == found[next].pid && family->count <= count; i++) {
+		pid_t parent = family->items[next].pid;
+		for (size_t i = first_child(all, count, parent);
+		     i < count && all[i].parent == parent && family->count <= count; i++) {
 			all[i].parent_index = next;
-			found[family->count++] = all[i];
+			*ARRAY_PUSH(family->items, family->count) = all[i];
 		}
 	}
+}
+
+void descendants_list_in(struct family *family, int proc_fd, pid_t ancestor)
+{
+	*family = (struct family){ 0 };
+	struct process top;
+	AUTO_FREE char *pid = xasprintf("%d", ancestor);
+	if (!read_process(&top, proc_fd, pid))
+		return;
+	*ARRAY_PUSH(family->items, family->count) = top;
+	/* A kernel without CONFIG_PROC_CHILDREN leaves a way that costs more the fuller the host
+	 * is. */
+	if (faccessat(proc_fd, "thread-self/children", R_OK, 0) == 0)
+		follow_children(family, proc_fd);
+	else
+		search_all_processes(family, proc_fd);
+}
+
+void descendants_list(struct family *family, pid_t ancestor)
+{
+	AUTO_FD int proc_fd = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	descendants_list_in(family, proc_fd, ancestor);
 }
 
 void family_clear(struct family *family)

@@ -22,6 +22,8 @@ struct family {
 };
 
 void descendants_list(struct family *family, pid_t ancestor);
+/* The same, from a /proc that is open already. */
+void descendants_list_in(struct family *family, int proc_fd, pid_t ancestor);
 void family_clear(struct family *family);
 
 #define AUTO_FAMILY __attribute__((cleanup(family_clear)))

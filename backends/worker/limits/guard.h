@@ -15,7 +15,7 @@ struct look {
 	int64_t now_ms;
 	/* A result is waiting for this look. */
 	bool for_result;
-	/* Taken by the first guard that needs it, since that reads all of /proc. */
+	/* Taken by the first guard that needs it. */
 	struct census census;
 };
 

@@ -17,6 +17,8 @@
 #define TICK_MS 20
 /* After the newest command's first second, if only processes are limited. */
 #define SLOW_TICK_MS 100
+/* The same, where the kernel holds that limit and the watchdog only clears up. */
+#define LAZY_TICK_MS SECOND_MS
 #define COMMAND_NICENESS 10
 #define COMPLAINT_BYTES (4 * KIB)
 #define FORK_REFUSED "a process or thread could not be started"
@@ -90,6 +92,7 @@ static bool await_tick(struct limits *limits, int64_t last_look_took_ms)
 {
 	const uint64_t *values = limits->subject.values;
 	bool pids_only = !values[LIMIT_MEMORY] && !values[LIMIT_CPUS] && !values[LIMIT_DISK];
+	int64_t slow_ms = limits->hard & 1 << LIMIT_PIDS ? LAZY_TICK_MS : SLOW_TICK_MS;
 	LOCK_SCOPE(&limits->lock);
 	do {
 		limits->resting = true;
@@ -98,9 +101,9 @@ static bool await_tick(struct limits *limits, int64_t last_look_took_ms)
 		limits->resting = false;
 		int64_t now_ms = clock_now_ms();
 		bool slow = pids_only && now_ms > limits->newest_command_ms + SECOND_MS;
-		/* On a host with many processes a look is dear, so they come further apart. */
+		/* Among many processes a look is dear, so they come further apart. */
 		int64_t extra_ms = last_look_took_ms < 100 ? 4 * last_look_took_ms : 400;
-		int64_t due_ms = now_ms + (slow ? SLOW_TICK_MS : TICK_MS) + extra_ms;
+		int64_t due_ms = now_ms + (slow ? slow_ms : TICK_MS) + extra_ms;
 		while (!limits->stopping &&
 		       cond_wait_until(&limits->changed, &limits->lock, due_ms))
 			;
