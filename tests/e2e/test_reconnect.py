@@ -1,5 +1,6 @@
 """Calls in flight when a link breaks."""
 
+import subprocess
 import fcntl
 import hashlib
 import os
@@ -240,3 +241,14 @@ def test_200_execs_over_20_sandboxes(make_broker, make_sshd):
     for i, call in enumerate(calls):
         assert call.result()["stdout"] == f"{i}\nmark-{i % 20}\n"
     assert server.logins() == 1
+
+
+def test_a_long_upload_never_falls_silent(make_broker, make_sshd):
+    sshd, broker = make_sshd(), make_broker()
+    broker.use_ssh(sshd)
+    process = broker.popen("exec", "--", "wc", "-c", stdin=subprocess.PIPE)
+    block = bytes(1024 * 1024)
+    for _ in range(1024):
+        process.stdin.write(block)
+    assert int(process.communicate()[0]) == 1024 * len(block)
+    assert sshd.logins() == 1
