@@ -1,11 +1,11 @@
 """Calls in flight when a link breaks."""
 
-import subprocess
 import fcntl
 import hashlib
 import os
 import random
 import signal
+import subprocess
 import termios
 
 import pytest
