@@ -8,11 +8,14 @@
 #include <fcntl.h>
 
 #define EXPLAINED_MARK "jail-explained"
+/* A command that ends this soon answers in one write, which wakes each process on the way once. */
+#define GATHER_MS 5
 
 struct exec {
 	struct command command;
 	struct stream *stream;
 	bool input_follows;
+	int64_t gather_until_ms;
 	/* For a command that may go to the background: its output so far. */
 	struct run_log *log;
 };
@@ -60,8 +63,12 @@ static void follow(struct exec *exec, int64_t yield_at_ms)
 		while (command_input_waiting(command) == 0 &&
 		       stream_try_receive(&message, exec->stream, &ignored) > 0)
 			take_message(exec, &message);
-		stream_flush(exec->stream);
-		command_step(command, wake_fd, may_yield ? yield_at_ms : NO_DEADLINE);
+		int64_t deadline_ms = may_yield ? yield_at_ms : NO_DEADLINE;
+		if (clock_now_ms() >= exec->gather_until_ms)
+			stream_flush(exec->stream);
+		else if (exec->gather_until_ms < deadline_ms)
+			deadline_ms = exec->gather_until_ms;
+		command_step(command, wake_fd, deadline_ms);
 	}
 }
 
@@ -118,6 +125,7 @@ static int run(struct exec *exec, const struct place *place, const struct exec_r
 	command->context = exec;
 	command->is_ready = can_send;
 	command->output = send_output;
+	exec->gather_until_ms = clock_now_ms() + GATHER_MS;
 
 	char id[RUN_ID_SIZE] = "";
 	follow(exec, exec->log ? clock_now_ms() + (int64_t)request->yield_ms : NO_DEADLINE);
