@@ -6,6 +6,7 @@
 #include "base/mux.h"
 #include "base/replay.h"
 #include "base/thread.h"
+#include "base/thread_pool.h"
 
 #include <sys/queue.h>
 #include <sys/socket.h>
@@ -73,7 +74,7 @@ static void accept_stream(void *context, struct stream *stream)
 	struct err err;
 	struct job *job = xmalloc(sizeof(*job));
 	*job = (struct job){ channel->handler, stream };
-	if (thread_start(run_job, job, &err) == 0)
+	if (thread_pool_start(run_job, job, &err) == 0)
 		return;
 	free(job);
 	stream_send_error(stream, &err);

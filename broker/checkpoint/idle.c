@@ -217,17 +217,19 @@ void idle_saver_note(struct idle_saver *saver, const struct call *call)
 		pause_ms = PAUSE_MIN_MS;
 	LOCK_SCOPE(&saver->lock);
 	struct pending *pending = find_pending(saver, passage->record.name);
+	int64_t due_ms = clock_now_ms() + pause_ms;
+	bool is_sooner = !pending || due_ms < pending->due_ms;
 	if (pending)
 		pending_clear(pending);
 	else
 		pending = ARRAY_PUSH(saver->items, saver->count);
 	*pending = (struct pending){ .sandbox = xstrdup(passage->record.name),
-				     .due_ms = clock_now_ms() + pause_ms,
+				     .due_ms = due_ms,
 				     .pause_ms = pause_ms };
 	caller_copy(&pending->caller, call->caller);
 	struct err next_call_tries_again;
-	if (saver->has_thread)
-		pthread_cond_signal(&saver->changed);
-	else
+	if (!saver->has_thread)
 		saver->has_thread = thread_start(run, saver, &next_call_tries_again) == 0;
+	else if (is_sooner)
+		pthread_cond_signal(&saver->changed);
 }

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "base/thread_pool.h"
 #include "broker/daemon/hello.h"
 #include "broker/methods.h"
 #include "broker/params.h"
@@ -179,7 +180,7 @@ static int start_job(struct client *client, const struct method *method, json_t 
 		err_set(err, ERR_LIMIT, "this connection already has %d calls running", MAX_CALLS);
 		status = err_hint(err, "Wait for some of them to answer.");
 	}
-	if (status == 0 && thread_start(run_job, job, err) == 0)
+	if (status == 0 && thread_pool_start(run_job, job, err) == 0)
 		return 0;
 	unlist_job(job);
 	free_job(job);
@@ -376,7 +377,7 @@ int client_start(struct daemon *daemon, int fd, struct err *err)
 	pthread_mutex_init(&client->write_lock, NULL);
 	pthread_mutex_init(&client->lock, NULL);
 	cond_init(&client->changed);
-	if (thread_start(run_client, client, err) == 0)
+	if (thread_pool_start(run_client, client, err) == 0)
 		return 0;
 	close(fd);
 	free(client);
