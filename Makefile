@@ -45,7 +45,8 @@ WORKER_SOURCES := $(call sources_in,backends/worker backends/worker/*) backends/
 
 archives_of = $(patsubst %,$(BUILD)/lib/lib%.a,$(1))
 LAYERS := broker backends sync secrets config base
-DAEMON_LIBS = $(call libs_of,jansson yaml-0.1 sqlite3 libcrypto libzstd libgit2 zlib libutf8proc) -lm
+DAEMON_LIBS = $(call libs_of,jansson yaml-0.1 sqlite3 libcrypto libzstd libgit2 zlib libdeflate \
+	libutf8proc) -lm
 
 HELPERS := $(BUILD)/libexec/sandbox-broker
 WORKER := $(HELPERS)/sandbox-worker-$(ARCH)

@@ -17,6 +17,7 @@ build musl-tools           command ${WORKER_CC:-musl-gcc}
 build libssh-dev           library libssh
 build libgit2-dev          library libgit2
 build zlib1g-dev           library zlib
+build libdeflate-dev       library libdeflate
 build libjansson-dev       library jansson
 build libyaml-dev          library yaml-0.1
 build libssl-dev           library libcrypto

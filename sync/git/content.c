@@ -3,9 +3,11 @@
 #include "base/fd.h"
 
 #include <fcntl.h>
+#include <libdeflate.h>
 
 /* Enough for a type and a size. */
 #define HEAD_MAX_BYTES 32
+#define AT_ONCE_MAX_BYTES (96 * KIB)
 
 int content_check_size(git_odb *odb, const struct selected *item, struct err *err)
 {
@@ -31,7 +33,8 @@ EVP_MD_CTX *content_start_sha1(struct err *err)
 
 void content_close(struct content *content)
 {
-	git_odb_object_free(content->whole);
+	git_odb_object_free(content->packed);
+	free(content->inflated);
 	fd_drop(&content->loose_fd);
 	inflateEnd(&content->zlib);
 	EVP_MD_CTX_free(content->sum);
@@ -61,23 +64,73 @@ static bool inflate_exactly(void *out, struct content *content, size_t len)
 	return EVP_DigestUpdate(content->sum, out, len);
 }
 
-static int start_loose(struct content *content, struct err *err)
+static bool fits_its_name(struct content *content)
 {
-	if (inflateInit(&content->zlib) != Z_OK)
-		return err_set(err, ERR_INTERNAL, "cannot start zlib");
-	if (!(content->sum = content_start_sha1(err)))
-		return -1;
+	git_oid sum;
+	return EVP_DigestFinal_ex(content->sum, sum.id, NULL) &&
+	       git_oid_equal(&sum, &content->item->id);
+}
+
+static bool read_head(struct content *content, char *head)
+{
+	char *digits = head;
+	if (git_object_string2type(strsep(&digits, " ")) != content->item->type || !digits)
+		return false;
+	content->size = strtoull(digits, NULL, 10);
+	return true;
+}
+
+static bool start_pieces(struct content *content)
+{
 	char head[HEAD_MAX_BYTES];
 	size_t len = 0;
 	do {
 		if (len == sizeof(head) || !inflate_exactly(head + len, content, 1))
-			return damaged(content, err);
+			return false;
 	} while (head[len++]);
-	char *digits = head;
-	if (git_object_string2type(strsep(&digits, " ")) != content->item->type || !digits)
+	return read_head(content, head);
+}
+
+/* Twice as fast as zlib, but only for an object that fits the buffers. Returns its length, or 0. */
+static size_t inflate_at_once(struct content *content, size_t deflated_len)
+{
+	struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
+	size_t len = 0;
+	content->inflated = xmalloc(AT_ONCE_MAX_BYTES);
+	if (!inflater ||
+	    libdeflate_zlib_decompress(inflater, content->deflated, deflated_len, content->inflated,
+				       AT_ONCE_MAX_BYTES, &len) != LIBDEFLATE_SUCCESS)
+		len = 0;
+	libdeflate_free_decompressor(inflater);
+	return len;
+}
+
+static bool take_whole(struct content *content, size_t len)
+{
+	size_t head_len = strnlen(content->inflated, len) + 1;
+	if (head_len > len || !EVP_DigestUpdate(content->sum, content->inflated, len))
+		return false;
+	content->whole = content->inflated + head_len;
+	return fits_its_name(content) && read_head(content, content->inflated) &&
+	       content->size == len - head_len;
+}
+
+static int start_loose(struct content *content, struct err *err)
+{
+	if (!(content->sum = content_start_sha1(err)))
+		return -1;
+	ssize_t got = fd_read(content->loose_fd, content->deflated, sizeof(content->deflated));
+	if (got <= 0)
 		return damaged(content, err);
-	content->size = strtoull(digits, NULL, 10);
-	return 0;
+	size_t len =
+		(size_t)got < sizeof(content->deflated) ? inflate_at_once(content, (size_t)got) : 0;
+	if (len > 0)
+		return take_whole(content, len) ? 0 : damaged(content, err);
+	content->zlib.next_in = content->deflated;
+	content->zlib.avail_in = (uInt)got;
+	if (inflateInit(&content->zlib) != Z_OK)
+		return err_set(err, ERR_INTERNAL, "cannot start zlib");
+	return start_pieces(content) ? 0 : damaged(content, err);
 }
 
 int content_open(struct content *content, git_odb *odb, int objects_fd, const struct selected *item,
@@ -92,24 +145,18 @@ int content_open(struct content *content, git_odb *odb, int objects_fd, const st
 		return start_loose(content, err);
 	if (content_check_size(odb, item, err) < 0)
 		return -1;
-	if (git_odb_read(&content->whole, odb, &item->id) < 0)
+	if (git_odb_read(&content->packed, odb, &item->id) < 0)
 		return handle_failure(err, "read an object");
-	content->size = git_odb_object_size(content->whole);
-	return git_odb_object_type(content->whole) == item->type ? 0 : damaged(content, err);
-}
-
-static bool fits_its_name(struct content *content)
-{
-	git_oid sum;
-	return EVP_DigestFinal_ex(content->sum, sum.id, NULL) &&
-	       git_oid_equal(&sum, &content->item->id);
+	content->whole = git_odb_object_data(content->packed);
+	content->size = git_odb_object_size(content->packed);
+	return git_odb_object_type(content->packed) == item->type ? 0 : damaged(content, err);
 }
 
 const void *content_read(void *spare, struct content *content, size_t len, struct err *err)
 {
 	content->given += len;
 	if (content->whole)
-		return (const char *)git_odb_object_data(content->whole) + content->given - len;
+		return content->whole + content->given - len;
 	if (inflate_exactly(spare, content, len) &&
 	    (content->given < content->size || fits_its_name(content)))
 		return spare;

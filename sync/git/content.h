@@ -9,11 +9,13 @@
 /* The limit on a packed object, which libgit2 reads only whole. */
 #define CONTENT_MAX_BYTES (1024 * MIB)
 
-/* A loose object is inflated and hashed here, in pieces: libgit2 takes three times as long. */
+/* A loose object is inflated and hashed here: libgit2 takes several times as long. */
 struct content {
 	const struct selected *item;
 	size_t size, given;
-	git_odb_object *whole;
+	const char *whole; /* in `packed` or `inflated`; NULL for what is read in pieces */
+	git_odb_object *packed;
+	char *inflated;
 	int loose_fd;
 	z_stream zlib;
 	EVP_MD_CTX *sum;

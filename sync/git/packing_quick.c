@@ -7,8 +7,8 @@
 #include "sync/git/packed.h"
 
 #include <fcntl.h>
+#include <libdeflate.h>
 #include <stdio.h>
-#include <zlib.h>
 
 #define UNNAMED "unnamed"
 #define FLUSH_BYTES (256 * KIB)
@@ -47,7 +47,7 @@ static void put(struct writer *writer, const void *data, size_t len)
 	buf_add(&writer->waiting, data, len);
 	if (writer->count > 0) {
 		struct placed *present = &writer->placed[writer->count - 1];
-		present->crc = (uint32_t)crc32_z(present->crc, data, len);
+		present->crc = libdeflate_crc32(present->crc, data, len);
 	}
 	writer->offset += len;
 }
@@ -89,7 +89,7 @@ static int put_object(struct writer *writer, git_odb *odb, const struct selected
 	put_object_head(writer, item->type, content.size);
 	put(writer, "\x78\x01", 2);
 	char spare[BLOCK_BYTES];
-	uLong check = 1;
+	uint32_t check = 1;
 	size_t left = content.size;
 	do {
 		uint16_t len = (uint16_t)(left < BLOCK_BYTES ? left : BLOCK_BYTES);
@@ -101,12 +101,12 @@ static int put_object(struct writer *writer, git_odb *odb, const struct selected
 		put(writer, &is_last, 1);
 		put(writer, lengths, sizeof(lengths));
 		put(writer, block, len);
-		check = adler32_z(check, block, len);
+		check = libdeflate_adler32(check, block, len);
 		left -= len;
 		if (writer->waiting.len >= FLUSH_BYTES && drain(writer, err) < 0)
 			return -1;
 	} while (left > 0);
-	put(writer, &(uint32_t){ htobe32((uint32_t)check) }, sizeof(uint32_t));
+	put(writer, &(uint32_t){ htobe32(check) }, sizeof(uint32_t));
 	return 0;
 }
 

@@ -1,5 +1,6 @@
 """However git has stored an object, a seed carries it whole or says that it cannot."""
 
+import itertools
 import shutil
 import zlib
 
@@ -30,16 +31,21 @@ def test_each_way_of_storing_objects(project, script):  # noqa: F811
     assert broker.sh(f"git fsck --strict --full 2>&1; {listing}") == here(broker, listing)
 
 
-@pytest.mark.parametrize("stored", ["packed", "cut", "altered"])
-def test_a_damaged_object_costs_only_the_history(project, stored):  # noqa: F811
+@pytest.mark.parametrize(
+    ("stored", "name"),
+    [("packed", "big"), *itertools.product(["cut", "altered", "empty"], ["big", "src/a"])],
+)
+def test_a_damaged_object_costs_only_the_history(project, stored, name):  # noqa: F811
     broker = project()
-    big = here(broker, "git rev-parse HEAD:big").strip()
-    path = broker.workspace / ".git/objects" / big[:2] / big[2:]
+    oid = here(broker, f"git rev-parse HEAD:{name}").strip()
+    path = broker.workspace / ".git/objects" / oid[:2] / oid[2:]
     if stored == "packed":
         here(broker, "git gc -q")
         (path,) = broker.workspace.glob(".git/objects/pack/*.pack")
         damaged = bytearray(path.read_bytes())
         damaged[len(damaged) // 2] ^= 0xFF
+    elif stored == "empty":
+        damaged = b""
     else:
         ending = b"" if stored == "cut" else b"x"
         damaged = zlib.compress(zlib.decompress(path.read_bytes())[:-1] + ending)
