@@ -54,6 +54,37 @@ static int drop_vanished(struct call *call, const struct record *record, struct 
 }
 
 /*
+ * Gives the passage its link. It is left without one if the sandbox has yet to be given one of
+ * several hosts: a new sandbox, or a mirror whose host is down.
+ */
+static enum admission connect_to_host(struct passage *passage, struct record *wanted, bool known,
+				      struct call *call, const struct backend *backend,
+				      struct err *err)
+{
+	struct settings *settings = call->settings;
+	const struct record *record = &passage->record;
+	bool has_choice = scope_host_count(settings) > 1;
+	if (has_choice && !known)
+		return ADMISSION_GRANTED;
+	if (has_choice)
+		scope_aim(wanted, settings, record->host);
+	/* Told that its place was made before, the backend does not make an empty one. */
+	bool is_as_made = known && backend->keys_are_fixed;
+	passage->link = link_pool_get(call, backend, settings, is_as_made ? record : wanted, err);
+	if (passage->link)
+		return ADMISSION_GRANTED;
+	if (is_as_made && err->kind == ERR_VANISHED && record_is_mirrored(record) && call->is_tool)
+		return drop_vanished(call, record, err) < 0 ? ADMISSION_FAILED :
+							      ADMISSION_OVERTAKEN;
+	if (!has_choice || err->kind != ERR_UNREACHABLE)
+		return ADMISSION_FAILED;
+	if (!record_is_mirrored(record))
+		return stranded_explain(call, record, err);
+	/* `fetch` and the like are after the very work that a move would leave behind. */
+	return call->is_tool ? ADMISSION_GRANTED : ADMISSION_FAILED;
+}
+
+/*
  * Gives the passage its link and record, and enters the gate. Nothing of the call has been sent
  * yet, so a change of host cannot run it twice.
  */
@@ -77,32 +108,17 @@ static enum admission admit(struct gate **gate, struct passage *passage, struct 
 		free(wanted.workspace);
 		wanted.workspace = xstrdup(record->workspace);
 	}
-	bool has_choice = scope_host_count(settings) > 1, is_stranded = false;
-	if (known && has_choice)
-		scope_aim(&wanted, settings, record->host);
-	if (known || !has_choice) {
-		/* Told that its place was made before, the backend does not make an empty one. */
-		bool is_as_made = known && backend->keys_are_fixed;
-		passage->link =
-			link_pool_get(call, backend, settings, is_as_made ? record : &wanted, err);
-		if (!passage->link && is_as_made && err->kind == ERR_VANISHED &&
-		    record_is_mirrored(record) && call->is_tool)
-			return drop_vanished(call, record, err) < 0 ? ADMISSION_FAILED :
-								      ADMISSION_OVERTAKEN;
-		is_stranded = !passage->link && has_choice && err->kind == ERR_UNREACHABLE;
-		if (is_stranded && !record_is_mirrored(record))
-			return stranded_explain(call, record, err);
-		/* `fetch` and the like are after the very work that a move would leave behind. */
-		if (!passage->link && !(is_stranded && call->is_tool))
-			return ADMISSION_FAILED;
-	}
+	enum admission connected = connect_to_host(passage, &wanted, known, call, backend, err);
+	if (connected != ADMISSION_GRANTED)
+		return connected;
 
+	bool is_stranded = known && !passage->link;
 	int64_t created_ms = record->created_ms;
 	*gate = gate_enter(call, wanted.name, err);
 	int found = *gate ? find(record, &wanted, call, err) : -1;
 	if (found < 0)
 		return ADMISSION_FAILED;
-	if ((has_choice || backend->keys_are_fixed) &&
+	if ((scope_host_count(settings) > 1 || backend->keys_are_fixed) &&
 	    (found != known || record->created_ms != created_ms))
 		return ADMISSION_OVERTAKEN;
 	if (!found || is_stranded)
