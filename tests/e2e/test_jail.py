@@ -115,6 +115,14 @@ def test_a_broken_bubblewrap_is_quoted_with_the_remedy(changing):
         assert part in warning
 
 
+def test_a_bubblewrap_that_cannot_size_tmp_still_makes_the_full_jail(changing):
+    broker, bubblewrap = changing
+    bubblewrap.lack_option("--size")
+    broker.configure(isolation={"mode": "required"})
+    assert broker.sh("echo kept >/tmp/note; pwd") == "/workspace\n"
+    assert (broker.remote_root() / "tmp/note").read_text() == "kept\n"
+
+
 def test_required_takes_only_bubblewrap(make_jailed, level):
     broker = make_jailed(isolation={"mode": "required"})
     result = broker.run("exec", "-c", "echo ran", status=0 if level == "bubblewrap" else 125)

@@ -32,6 +32,7 @@ class BubblewrapStandIn:
             raise Unavailable("this kernel has no Landlock")
         self._real = installed_bubblewrap()
         self._copy = Path(shutil.copy(self._real, lab.new_dir()))
+        self._spare = shutil.copy(self._real, lab.new_dir())
 
     def mount(self, _sshd: object = None) -> None:
         """Also fits SshdOptions.mount."""
@@ -45,6 +46,13 @@ class BubblewrapStandIn:
 
     def reinstall(self) -> None:
         self._copy.chmod(0o755)
+
+    def lack_option(self, option: str) -> None:
+        """Refuses it in the words of an older release."""
+        refusal = f"echo 'bwrap: Unknown option {option}' >&2; exit 1"
+        self._copy.write_text(
+            f'#!/bin/sh\ncase " $* " in *" {option} "*) {refusal};; esac\nexec {self._spare} "$@"\n'
+        )
 
     def fail_with(self, complaint: str) -> None:
         self._copy.write_text(f"#!/bin/sh\necho '{complaint}' >&2\nexit 1\n")

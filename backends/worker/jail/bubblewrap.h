@@ -14,8 +14,7 @@ struct bubblewrap {
 	const struct layout *layout;
 	const struct jail_spec *spec;
 	const char *root;
-	/* For bubblewrap before 0.7, which cannot size a tmpfs: /tmp is then the root's, on disk.
-	 */
+	/* Before 0.7, bubblewrap cannot size a tmpfs, so /tmp is the root's, on disk. */
 	bool unsized;
 };
 
