@@ -255,9 +255,8 @@ int settings_blame(const struct settings *settings, const char *name, struct err
 
 static int check_docker_binds(const struct settings *settings, struct err *err)
 {
-	bool passed_over =
-		text_equal(settings->backend, "ssh") || text_equal(settings->backend, "local");
-	if (!settings->sandboxed || !passed_over || settings->docker.binds.count == 0)
+	if (!settings->sandboxed || settings_use_container(settings) ||
+	    settings->docker.binds.count == 0)
 		return 0;
 	const struct origin *origin = settings_origin(settings, "docker.binds");
 	err_set(err, ERR_CONFIG, "%s:%u: %s does not apply to the %s backend", origin->file,
