@@ -117,7 +117,7 @@ install_all() {
 	place_output share/fish/vendor_completions.d/sandbox.fish "$sandbox" completion fish
 	place_output "$unit_folder/systemd/user/sandbox-broker.service" print_unit
 	place_files 644 share/sandbox-broker/openclaw-plugin examples/openclaw-plugin/*.js{,on}
-	place_files 644 share/doc/sandbox-broker README.md LICENSE
+	place_files 644 share/doc/sandbox-broker README.md CONTRIBUTING.md LICENSE
 	place_files 644 share/doc/sandbox-broker/docs docs/*.md docs/*.json
 	drop_outdated
 	echo "Installed $stage$prefix/bin/sandbox"
