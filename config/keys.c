@@ -98,9 +98,9 @@ static const struct key sync_keys[] = {
 	    .help = "Paths that a sandbox [never changes](ignoring.md#protected-paths) on the "
 		    "gateway"),
 	ROW("maxFiles", KEY_INTEGER, SETTING(sync.max_files), .fallback = "250000",
-	    .help = "The most files that one sync-back brings"),
+	    .help = "The most files that one sync-back, `pull` or checkpoint brings"),
 	ROW("maxBytes", KEY_SIZE, SETTING(sync.max_bytes), .fallback = "'16g'",
-	    .help = "The most bytes that one sync-back brings"),
+	    .help = "The most bytes that one sync-back, `pull` or checkpoint brings"),
 	{ 0 },
 };
 
@@ -123,7 +123,7 @@ static const struct key isolation_keys[] = {
 	    .help = "Variables for commands"),
 	ROW("setupCommand", KEY_SCRIPT,
 	    FIELD(struct settings, isolation.setup_command, KEY_VERBATIM),
-	    .help = "A script that runs once in a new sandbox"),
+	    .help = "A script that runs in a new sandbox, and again when it is changed"),
 	ROW("memory", KEY_SIZE, SETTING(isolation.memory_bytes),
 	    .help = "The memory [limit](resources.md), such as `512m`"),
 	ROW("pidsLimit", KEY_INTEGER, SETTING(isolation.pids_limit), .fallback = "1024",
@@ -131,7 +131,7 @@ static const struct key isolation_keys[] = {
 	ROW("cpus", KEY_NUMBER, SETTING(isolation.cpus), .help = "The most CPUs' worth of time"),
 	ROW("diskLimit", KEY_SIZE, SETTING(isolation.disk_bytes), .help = "The most disk space"),
 	ROW("tmpSize", KEY_SIZE, FIELD(struct settings, isolation.tmp_bytes, KEY_POSITIVE),
-	    .fallback = "'2g'", .help = "The size of `/tmp` under bubblewrap"),
+	    .fallback = "'2g'", .help = "The size of `/tmp` and of `/dev/shm` under bubblewrap"),
 	ROW("idleSeconds", KEY_INTEGER, SETTING(isolation.idle_seconds), .fallback = "600",
 	    .max = 1000000, .help = "How long an unused sandbox stays awake, on any backend"),
 	{ 0 },
@@ -169,7 +169,8 @@ const struct key docker_keys[] = {
 	    .help = "`uid[:gid]` or a name; see [the default](containers.md#the-user)"),
 	ROW("env", KEY_MAP, FIELD(struct settings, docker.env, KEY_VARIABLES | KEY_PER_CALL),
 	    .max = 1024,
-	    .help = "Variables for commands, on any backend; `isolation.env` beats them"),
+	    .help = "Variables for commands, on any backend. On `local` and `ssh`, "
+		    "`isolation.env` beats them"),
 	ROW("setupCommand", KEY_SCRIPT, FIELD(struct settings, docker.setup_command, KEY_VERBATIM),
 	    .help = "A script that runs once in a new container"),
 	ROW("pidsLimit", KEY_INTEGER, FIELD(struct settings, docker.pids_limit, KEY_POSITIVE),
