@@ -7,6 +7,7 @@
 #include "base/buf.h"
 #include "base/err.h"
 
+#define IGNORE_FILE_MAX_BYTES (4 * MIB)
 /* The most that the encoded rules may take. */
 #define IGNORE_MAX_BYTES (32 * MIB)
 

@@ -1,8 +1,10 @@
 #include "sync/ignore_model.h"
 
+#include "base/fd.h"
 #include "base/path.h"
 
 #include <strings.h>
+#include <sys/stat.h>
 
 const char *const ignore_file_names[IGNORE_FILE_COUNT] = { ".gitignore", ".sandboxignore" };
 
@@ -124,6 +126,18 @@ bool ignore_set_file(struct ignore *ignore, const char *path, enum ignore_file f
 	set_list(ignore, folder, file, text);
 	if (!folder->lists[IGNORE_FILE_GIT] && !folder->lists[IGNORE_FILE_SANDBOX])
 		remove_folder(ignore, folder);
+	return true;
+}
+
+bool ignore_read_file(struct ignore *ignore, const char *path, enum ignore_file file, int fd)
+{
+	struct stat status;
+	AUTO_BUF struct buf text = { 0 };
+	if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
+	    ignore->file_bytes > IGNORE_MAX_BYTES ||
+	    fd_read_all(&text, fd, IGNORE_FILE_MAX_BYTES) < 0)
+		return false;
+	ignore_set_file(ignore, path, file, buf_span(&text));
 	return true;
 }
 

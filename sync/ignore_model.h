@@ -80,6 +80,8 @@ struct ignore_folder *ignore_find_folder(const struct ignore *ignore, const char
 /* Sets the text of a folder's rule file, empty if it has none. Returns whether that is news. */
 bool ignore_set_file(struct ignore *ignore, const char *path, enum ignore_file file,
 		     struct span text);
+/* The same from an open file. If that is unreadable or too long, returns false instead. */
+bool ignore_read_file(struct ignore *ignore, const char *path, enum ignore_file file, int fd);
 /* Forgets the rule files in and below a folder. Returns whether there were any. */
 bool ignore_forget_folder(struct ignore *ignore, const char *path);
 

@@ -12,7 +12,6 @@
 #include "broker/mirror/visit.h"
 #include "broker/params.h"
 #include "broker/scope.h"
-#include "sync/gateway/rule_file.h"
 #include "sync/ignore_model.h"
 #include "sync/path_set.h"
 #include "sync/transfer.h"
@@ -51,14 +50,11 @@ static void take_rules(struct restore *restore, const struct snapshot_entry *ent
 {
 	for (enum ignore_file file = 0; file < IGNORE_FILE_COUNT; file++) {
 		if (!kind_is_file(entry->version.kind) ||
-		    !text_equal(path_leaf(entry->path), ignore_file_names[file]) ||
-		    restore->ignore->file_bytes > IGNORE_MAX_BYTES)
+		    !text_equal(path_leaf(entry->path), ignore_file_names[file]))
 			continue;
-		AUTO_BUF struct buf text = { 0 };
 		AUTO_FREE char *folder = path_parent(entry->path);
 		AUTO_FD int fd = store_open_object(&restore->capture.store, &entry->version.digest);
-		if (fd >= 0 && fd_read_all(&text, fd, RULE_FILE_MAX_BYTES) == 0)
-			ignore_set_file(restore->ignore, folder, file, buf_span(&text));
+		ignore_read_file(restore->ignore, folder, file, fd);
 	}
 }
 

@@ -1,6 +1,7 @@
 #include "sync/gateway/rule_file.h"
 
 #include "base/fd.h"
+#include "sync/ignore.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -13,7 +14,7 @@ int rule_file_read(struct buf *text, int dir_fd, const char *path, int stat_flag
 			return S_ISLNK(status.st_mode) ? RULE_FILE_LINK : RULE_FILE_READ;
 		int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | (stat_flags ? O_NOFOLLOW : 0);
 		AUTO_FD int fd = openat(dir_fd, path, flags);
-		if (fd >= 0 && fd_read_all(text, fd, RULE_FILE_MAX_BYTES) == 0)
+		if (fd >= 0 && fd_read_all(text, fd, IGNORE_FILE_MAX_BYTES) == 0)
 			return RULE_FILE_READ;
 	} else if (errno == EACCES) {
 		return RULE_FILE_HIDDEN;
@@ -22,7 +23,7 @@ int rule_file_read(struct buf *text, int dir_fd, const char *path, int stat_flag
 		return RULE_FILE_READ;
 	if (errno == EFBIG) {
 		err_set(err, ERR_LIMIT, "%s is over the limit of %zu MiB for ignore rules", path,
-			RULE_FILE_MAX_BYTES / MIB);
+			IGNORE_FILE_MAX_BYTES / MIB);
 		return err_hint(err, "Shorten that file in the local workspace.");
 	}
 	err_sys(err, "cannot read the ignore rules in %s", path);

@@ -4,8 +4,6 @@
 #include "base/buf.h"
 #include "base/err.h"
 
-#define RULE_FILE_MAX_BYTES (4 * MIB)
-
 enum rule_file_state {
 	RULE_FILE_READ,	  /* or missing, or no regular file: then it is empty */
 	RULE_FILE_LINK,	  /* a symlink that was not followed */

@@ -16,7 +16,6 @@
 #include <fcntl.h>
 #include <pthread.h>
 
-#define RULES_MAX_BYTES (4 * MIB)
 #define INDEX_HOME ROOT_STATE "/inventory"
 
 struct inventory {
@@ -52,16 +51,11 @@ static int read_rules(void *context, const char *folder, struct err *err)
 	if (snapshot_path_is_git(folder))
 		return 0;
 	for (enum ignore_file file = 0; file < IGNORE_FILE_COUNT; file++) {
-		struct stat status;
-		AUTO_BUF struct buf text = { 0 };
 		AUTO_FREE char *path = path_join(folder, ignore_file_names[file]);
 		AUTO_FD int fd = confine_open(inventory->replica.root_fd, path,
 					      O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-		if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
-		    inventory->ignore->file_bytes > IGNORE_MAX_BYTES ||
-		    fd_read_all(&text, fd, RULES_MAX_BYTES) < 0)
-			buf_truncate(&text, 0);
-		ignore_set_file(inventory->ignore, folder, file, buf_span(&text));
+		if (!ignore_read_file(inventory->ignore, folder, file, fd))
+			ignore_set_file(inventory->ignore, folder, file, span_of(""));
 	}
 	return 0;
 }

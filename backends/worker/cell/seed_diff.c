@@ -16,7 +16,6 @@
 
 #include <fcntl.h>
 
-#define RULES_MAX_BYTES (4 * MIB)
 #define TOO_BIG "it is over the limit of 32 MiB"
 
 struct difference {
@@ -95,13 +94,9 @@ static int by_path(const void *a, const void *b)
 /* A file that is unreadable or too long leaves the gateway's rules for its folder as they are. */
 static void take_gitignore(struct ignore *ignore, int tree_fd, const char *path)
 {
-	struct stat status;
-	AUTO_BUF struct buf text = { 0 };
 	AUTO_FREE char *folder = path_parent(path);
 	AUTO_FD int fd = confine_open(tree_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-	if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-	    ignore->file_bytes <= IGNORE_MAX_BYTES && fd_read_all(&text, fd, RULES_MAX_BYTES) == 0)
-		ignore_set_file(ignore, folder, IGNORE_FILE_GIT, buf_span(&text));
+	ignore_read_file(ignore, folder, IGNORE_FILE_GIT, fd);
 }
 
 /*
