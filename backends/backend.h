@@ -74,8 +74,10 @@ struct backend {
 	 */
 	struct route *(*route_new)(struct buf *key, const struct errand *errand, struct err *err);
 	void (*route_free)(struct route *route);
-	/* Makes or starts the place if need be, and blocks until the worker runs, within a
-	 * deadline. */
+	/*
+	 * Makes or starts the place if need be, and blocks until the worker runs, within a
+	 * deadline.
+	 */
 	int (*open)(struct transport *transport, const struct route *route, struct err *err);
 	/*
 	 * Finds the level that a new jail would have, and returns its shortfall, to be freed.

@@ -1,4 +1,5 @@
-/* The one check of bind mounts, for the jail and for containers. It runs on the host in question.
+/*
+ * The one check of bind mounts, for the jail and for containers. It runs on the host in question.
  */
 #pragma once
 

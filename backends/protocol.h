@@ -46,8 +46,10 @@ int outcome_unknown(const char *cause, struct err *err);
 /* With this in the worker's environment the place is one sandbox's, and commands get the rest. */
 #define KEEP_ENV_VARIABLE "SANDBOX_KEEP_ENV"
 
-/* A folder of roots that may lie in a workspace. It starts as FILE_TEMP_PREFIX, so nothing syncs
- * it. */
+/*
+ * A folder of roots that may lie in a workspace. It starts as FILE_TEMP_PREFIX, so nothing syncs
+ * it.
+ */
 #define NESTED_ROOTS ".sandbox-tmp-broker"
 
 /* In the name of a root that has made way for a new one. */
@@ -89,7 +91,8 @@ enum message_type {
 	 */
 	OP_INSPECT,
 	MSG_READY,
-	/* > u8 survey_topic, str base as for OP_CREATE, jail_spec. < MSG_DONE: as the topic says.
+	/*
+	 * > u8 survey_topic, str base as for OP_CREATE, jail_spec. < MSG_DONE: as the topic says.
 	 */
 	OP_SURVEY,
 	/*

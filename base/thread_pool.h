@@ -1,4 +1,5 @@
-/* Threads for calls. One that has finished waits a moment for the next, which saves starting one.
+/*
+ * Threads for calls. One that has finished waits a moment for the next, which saves starting one.
  */
 #pragma once
 

@@ -16,8 +16,10 @@ struct inbox {
 };
 
 void inbox_clear(struct inbox *inbox);
-/* One read, of a socket or any other input. Returns false at the end of input, which also ends a
- * last line left open. */
+/*
+ * One read, of a socket or any other input. Returns false at the end of input, which also ends a
+ * last line left open.
+ */
 bool inbox_fill(struct inbox *inbox, int socket_fd);
 /* Returns 1 with a line, valid until the next fill; 0 if there is none yet; -1 past a limit. */
 int inbox_next_line(struct span *line, struct inbox *inbox, struct err *err);

@@ -18,7 +18,8 @@ int scope_of_call(struct record *wanted, struct call *call, struct err *err);
 /* Fails with ERR_DRIFT if the existing sandbox cannot serve as the wanted one. */
 int scope_check_drift(const struct record *existing, const struct record *wanted,
 		      const struct settings *settings, struct err *err);
-/* Completes the error of a command that is not for this workspace mode: what to use, and the key.
+/*
+ * Completes the error of a command that is not for this workspace mode: what to use, and the key.
  */
 int scope_blame_mode(const struct record *wanted, const struct settings *settings, struct err *err);
 

@@ -1,4 +1,5 @@
-/* The tree that both readers give. Nodes are not changed once built, and YAML aliases share them.
+/*
+ * The tree that both readers give. Nodes are not changed once built, and YAML aliases share them.
  */
 #pragma once
 

@@ -268,7 +268,8 @@ static void stage_link(struct delivery *delivery, struct arrival *arrival, const
 		fail(arrival, ARRIVAL_BROKEN);
 }
 
-/* The owner can always use it, only the executable bit follows the kind, and no special bit is set.
+/*
+ * The owner can always use it, only the executable bit follows the kind, and no special bit is set.
  */
 static mode_t safe_mode(mode_t mode, enum version_kind kind)
 {

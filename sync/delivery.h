@@ -30,7 +30,8 @@ struct arrival {
 
 struct delivery {
 	struct replica *replica;
-	/* The staging folder: made on demand in home_fd, or in the tree if that is another device.
+	/*
+	 * The staging folder: made on demand in home_fd, or in the tree if that is another device.
 	 */
 	int home_fd, holder_fd, staging_fd;
 	char *staging_name;

@@ -138,7 +138,8 @@ bool ignore_pattern_matches(const struct ignore_pattern *pattern,
 	    (pattern->first && pattern->first != text->data[0]) ||
 	    (pattern->folders_only && !subject->is_folder))
 		return false;
-	/* Git also takes the literal start off first, so that a `**` right after it spans folders.
+	/*
+	 * Git also takes the literal start off first, so that a `**` right after it spans folders.
 	 */
 	size_t len = pattern->literal_len;
 	return len <= text->len && memcmp(pattern->glob, text->data, len) == 0 &&

@@ -23,12 +23,14 @@ struct seed_hooks {
 	void *context;
 	/* Whether to send a path. A refused folder is not entered. */
 	bool (*filter)(void *context, const char *path, bool is_folder);
-	/* In tree order, with the size and digest of what was sent and the status before reading.
+	/*
+	 * In tree order, with the size and digest of what was sent and the status before reading.
 	 */
 	void (*sent)(void *context, const struct entry *entry, const struct stat *status);
 	/* Totals so far, symlinks counting as files: at most ten times a second, and at the end. */
 	void (*progress)(void *context, uint64_t files, uint64_t bytes);
-	/* A special or unreadable file or folder. Not called for ".git" or what the filter refused.
+	/*
+	 * A special or unreadable file or folder. Not called for ".git" or what the filter refused.
 	 */
 	void (*skipped)(void *context, const char *path, const char *reason);
 };

@@ -21,7 +21,8 @@ struct mounts {
 	const char *project;
 	/* The value of CONTAINER_MOUNTS_VARIABLE: for binds, and for hidden paths. */
 	struct buf bound, hidden;
-	/* An engine takes no target twice. The second list has those with nothing to guard below.
+	/*
+	 * An engine takes no target twice. The second list has those with nothing to guard below.
 	 */
 	struct strv targets, sealed;
 	int status;
@@ -276,7 +277,8 @@ int mounts_plan(struct plan *plan, const struct errand *errand, struct err *err)
 	add_root(&mounts);
 	if (add_workspace(&mounts, err) < 0 || mounts.status < 0)
 		return -1;
-	/* Of two binds with one target the later holds, so that an agent's replaces a global one.
+	/*
+	 * Of two binds with one target the later holds, so that an agent's replaces a global one.
 	 */
 	for (size_t i = settings->docker.binds.count; i-- > 0;)
 		if (add_bind(&mounts, settings->docker.binds.items[i], err) < 0)

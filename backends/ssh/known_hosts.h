@@ -29,7 +29,8 @@ enum host_verdict known_hosts_judge(const struct known_hosts *known, const char 
 /* known_hosts_add() for each of the files that exists. */
 int known_hosts_load(struct known_hosts *known, const struct strv *files,
 		     const struct target *target, struct err *err);
-/* Sets the error for an untrusted key: `shown` has its fingerprint, and `line` belongs in `label`.
+/*
+ * Sets the error for an untrusted key: `shown` has its fingerprint, and `line` belongs in `label`.
  */
 int known_hosts_refuse(enum host_verdict verdict, const char *shown, const char *line,
 		       const char *label, const struct target *target, struct err *err);

@@ -138,7 +138,8 @@ static void add_options(struct strv *argv, struct strv *env, const struct route 
 	add_trust(argv, env, route, index, files);
 }
 
-/* The line names a variable for each word, so that the shell parses none of them. NULL if no jump.
+/*
+ * The line names a variable for each word, so that the shell parses none of them. NULL if no jump.
  */
 static char *jump_command(struct strv *env, const struct route *route,
 			  const struct login_files *files)

@@ -149,7 +149,8 @@ static int take_from_link(struct router *router, const struct frame *frame, stru
 		frame_put(&channel->output.bytes, frame);
 		if (frame->kind != FRAME_DISCONNECT)
 			continue;
-		/* A cell that misses this takes the end for a broken link, and merely waits longer.
+		/*
+		 * A cell that misses this takes the end for a broken link, and merely waits longer.
 		 */
 		if (channel->greeted)
 			outbox_write(&channel->output, channel->fd);
@@ -198,7 +199,8 @@ static void read_channel(struct router *router, struct channel *channel)
 		else
 			break;
 	}
-	/* A cell of another version exits by itself once nothing runs in it and nobody talks to it.
+	/*
+	 * A cell of another version exits by itself once nothing runs in it and nobody talks to it.
 	 */
 	if (found > 0 && err.kind == ERR_VERSION && !channel->waited_for_other_version) {
 		channel->waited_for_other_version = true;

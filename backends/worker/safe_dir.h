@@ -8,7 +8,8 @@
 struct safe_dir {
 	int fd;	    /* O_PATH */
 	char *path; /* real and absolute */
-	/* Set, also after a failure, if what the path names belongs to another account, even root.
+	/*
+	 * Set, also after a failure, if what the path names belongs to another account, even root.
 	 */
 	bool foreign;
 };

@@ -11,7 +11,8 @@
 #include "broker/mirror/visit.h"
 #include "broker/scope.h"
 
-/* A cell that refuses a request returns no credit, so no more input than this can have been read.
+/*
+ * A cell that refuses a request returns no credit, so no more input than this can have been read.
  */
 #define REPLAYABLE_INPUT_BYTES (MUX_WINDOW + MIB)
 

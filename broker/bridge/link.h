@@ -1,5 +1,7 @@
-/* One link to a worker, with its channels. A thread of its own opens it and then reads it. If it
- * breaks while calls are in flight, that thread connects again and the calls go on. */
+/*
+ * One link to a worker, with its channels. A thread of its own opens it and then reads it. If it
+ * breaks while calls are in flight, that thread connects again and the calls go on.
+ */
 #pragma once
 
 #include "backends/backend.h"

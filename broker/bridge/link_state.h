@@ -17,7 +17,8 @@ struct channel {
 	struct mux *mux;
 	struct replay replay;
 	int64_t idle_ms;
-	/* When it was due to be let go before onlookers came, or 0 if none has since its last use.
+	/*
+	 * When it was due to be let go before onlookers came, or 0 if none has since its last use.
 	 */
 	int64_t release_ms;
 	/* Its frames may be written: it is new on this connection, or the cell has answered. */

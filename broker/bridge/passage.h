@@ -19,7 +19,8 @@ struct passage {
 	bool heard_status;
 	/* Marks the sandbox as in use; may be NULL. */
 	struct gate *occupancy;
-	/* In mirror mode, and for `diff`, `pull` and `push`: the call's dealings with the mirror.
+	/*
+	 * In mirror mode, and for `diff`, `pull` and `push`: the call's dealings with the mirror.
 	 */
 	struct visit *visit;
 };

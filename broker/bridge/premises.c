@@ -29,7 +29,8 @@ struct settings *premises_settings(const struct backend **backend, struct call *
 	if (!settings)
 		return NULL;
 	scope_aim(NULL, settings, record->host);
-	/* A shared host's credentials may have been renewed; a place of its own is as it was made.
+	/*
+	 * A shared host's credentials may have been renewed; a place of its own is as it was made.
 	 */
 	if (((*backend)->inspect || !leads_to(settings, *backend, record)) &&
 	    stored_overlay(settings, (*backend)->keys, record->route, err) < 0)

@@ -1,5 +1,7 @@
-/* A sandbox whose host, one of several, is down, or whose place has gone. `err` comes in with the
- * cause. */
+/*
+ * A sandbox whose host, one of several, is down, or whose place has gone. `err` comes in with the
+ * cause.
+ */
 #pragma once
 
 #include "broker/call.h"

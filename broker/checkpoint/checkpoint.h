@@ -17,7 +17,8 @@ struct unsaved {
 	char checkpoint[CHECKPOINT_ID_SIZE]; /* its newest, or "" */
 	/* Files and symlinks. Without a checkpoint, the second is the same as the first. */
 	struct difference since_seed, since_checkpoint;
-	/* Since the newest checkpoint, or without one since it was made. Its index is left aside.
+	/*
+	 * Since the newest checkpoint, or without one since it was made. Its index is left aside.
 	 */
 	bool git_changed;
 	/* What no checkpoint holds; a folder counts once. Skipped: sockets, FIFOs and devices. */

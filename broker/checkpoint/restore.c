@@ -1,4 +1,5 @@
-/* Making a sandbox's files those of a checkpoint, by sending what differs from its present state.
+/*
+ * Making a sandbox's files those of a checkpoint, by sending what differs from its present state.
  */
 #include "backends/checkpoint_protocol.h"
 #include "base/fd.h"

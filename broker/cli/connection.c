@@ -103,8 +103,10 @@ static json_t *environment_as_json(void)
 	for (char **entry = environ; *entry; entry++) {
 		const char *equals = strchr(*entry, '=');
 		size_t name_len = equals ? (size_t)(equals - *entry) : 0;
-		/* The first of a name counts, as for getenv(). jansson drops a name that is not
-		 * UTF-8. */
+		/*
+		 * The first of a name counts, as for getenv(). jansson drops a name that is not
+		 * UTF-8.
+		 */
 		if (name_len > 0 && !json_object_getn(env, *entry, name_len))
 			json_object_setn_new(env, *entry, name_len,
 					     json_bytes(span_of(equals + 1)));

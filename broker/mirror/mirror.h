@@ -19,7 +19,8 @@ struct mirror {
 	size_t users;
 	int64_t used_ms;
 
-	/* Held during a push or a pull, never while a command runs. Taken before the workspace's.
+	/*
+	 * Held during a push or a pull, never while a command runs. Taken before the workspace's.
 	 */
 	pthread_mutex_t lock;
 	int dir_fd; /* its folder in the state; -1 once the sandbox has been removed */

@@ -84,8 +84,10 @@ static void add_character(struct buf *out, char character, int modifiers)
 
 void keys_encode(struct buf *out, const char *name)
 {
-	/* In application mode the keypad sends ESC O and a letter, 64 above the key's own
-	 * character. */
+	/*
+	 * In application mode the keypad sends ESC O and a letter, 64 above the key's own
+	 * character.
+	 */
 	static const char keypad[] = "*+,-./0123456789";
 	int modifiers = 0;
 	const char *bare = strip_modifiers(&modifiers, name);

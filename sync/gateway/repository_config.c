@@ -87,7 +87,8 @@ int repository_config_read(struct repository_config *config, struct stamps *stam
 				  path_join(place->git_dir, "config.worktree") };
 	config->excludes_file = user_file("ignore");
 
-	/* Only conditional includes need it. A full open refuses newer formats, and leaks on them.
+	/*
+	 * Only conditional includes need it. A full open refuses newer formats, and leaks on them.
 	 */
 	git_repository *repository = NULL;
 	libgit2_start();

@@ -24,7 +24,8 @@ struct rules {
 
 	struct fresh_hold *fresh_holds;
 	size_t fresh_hold_count;
-	/* While there are fresh holds: the rules without any option, and the folders they entered.
+	/*
+	 * While there are fresh holds: the rules without any option, and the folders they entered.
 	 */
 	struct rules *plain;
 	struct strv plain_folders;

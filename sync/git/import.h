@@ -6,7 +6,8 @@
 struct imported {
 	git_oid previous; /* zeros for a new ref */
 	size_t objects;
-	/* If the ref did not move forward, the new ref that keeps `previous`. The caller frees it.
+	/*
+	 * If the ref did not move forward, the new ref that keeps `previous`. The caller frees it.
 	 */
 	char *kept_as;
 };

@@ -48,7 +48,8 @@ static void fuzz(struct span input)
 	measure(measuring_read_pack, input);
 	measure(measuring_read_loose, input);
 
-	/* Chance finds no checksum, so the input is also an object's head, a newline and its body.
+	/*
+	 * Chance finds no checksum, so the input is also an object's head, a newline and its body.
 	 */
 	AUTO_BUF struct buf loose = { 0 }, pack = { 0 };
 	add_deflated(&loose, input);

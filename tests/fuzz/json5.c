@@ -1,4 +1,5 @@
-/* The JSON5 reader. What it reads survives being written out, and on JSON it agrees with jansson.
+/*
+ * The JSON5 reader. What it reads survives being written out, and on JSON it agrees with jansson.
  */
 #include "base/text.h"
 #include "config/node.h"

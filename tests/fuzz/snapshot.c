@@ -1,4 +1,5 @@
-/* A checkpoint's page. What is taken is a tree with nothing below a link, and can be paged again.
+/*
+ * A checkpoint's page. What is taken is a tree with nothing below a link, and can be paged again.
  */
 #include "sync/snapshot.h"
 #include "base/path.h"

@@ -179,7 +179,8 @@ int authenticate(ssh_session session, const struct login *login, struct err *err
 	if (login->agent_socket)
 		offer_agent(&attempts, login->agent_socket);
 	offer_default_keys(&attempts, &login->default_keys);
-	/* Some servers know their clients by other means. Asking last saves the rest a round trip.
+	/*
+	 * Some servers know their clients by other means. Asking last saves the rest a round trip.
 	 */
 	if (attempts.outcome == SSH_AUTH_DENIED)
 		attempts.outcome = ssh_userauth_none(session, NULL);

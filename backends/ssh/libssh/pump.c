@@ -215,7 +215,8 @@ static bool output_ended(const struct pump *pump)
 void pump_run(struct buf *last_words, struct pump *pump, int socket_fd)
 {
 	pump->socket_fd = socket_fd;
-	/* libssh has made the socket blocking, and a blocked write would stop the other direction.
+	/*
+	 * libssh has made the socket blocking, and a blocked write would stop the other direction.
 	 */
 	fd_set_nonblocking(ssh_get_fd(pump->session));
 	ssh_set_blocking(pump->session, 0);

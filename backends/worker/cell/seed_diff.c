@@ -259,7 +259,8 @@ int seed_diff_serve(struct mirror_turn *turn, struct err *err)
 	AUTO_FD int tree_fd = -1;
 	{
 		LOCK_SCOPE(&mirror->lock);
-		/* Checked after the scan: a root that is being removed must not pass for deletions.
+		/*
+		 * Checked after the scan: a root that is being removed must not pass for deletions.
 		 */
 		if (compare(&comparison, mirror, err) < 0 ||
 		    mirror_attach(mirror, turn->place, err) < 0)

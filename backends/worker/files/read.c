@@ -142,7 +142,8 @@ static int announce_file(struct stream *stream, const struct location *location,
 	return stream_send(stream, MSG_FILE, buf_span(&file), err);
 }
 
-/* A symlink that leads to no file can still be removed, so it is announced with the error in err.
+/*
+ * A symlink that leads to no file can still be removed, so it is announced with the error in err.
  */
 static int announce_if_link(struct load *load, const char *path, struct err *err)
 {

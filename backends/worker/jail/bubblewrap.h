@@ -5,7 +5,8 @@
 
 #include <sys/types.h>
 
-/* The path of bwrap, or NULL. Only a system folder on PATH counts: a sandbox can write in others.
+/*
+ * The path of bwrap, or NULL. Only a system folder on PATH counts: a sandbox can write in others.
  */
 char *bubblewrap_find(void);
 

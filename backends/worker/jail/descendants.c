@@ -143,8 +143,10 @@ void descendants_list_in(struct family *family, int proc_fd, pid_t ancestor)
 	if (!read_process(&top, proc_fd, pid))
 		return;
 	*ARRAY_PUSH(family->items, family->count) = top;
-	/* A kernel without CONFIG_PROC_CHILDREN leaves a way that costs more the fuller the host
-	 * is. */
+	/*
+	 * A kernel without CONFIG_PROC_CHILDREN leaves a way that costs more the fuller the host
+	 * is.
+	 */
 	if (faccessat(proc_fd, "thread-self/children", R_OK, 0) == 0)
 		follow_children(family, proc_fd);
 	else

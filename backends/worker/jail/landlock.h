@@ -28,7 +28,8 @@ bool landlock_available(void);
 void landlock_describe_gaps(struct buf *out, enum jail_network network);
 /* Confines the calling process, which has one thread, and all that it starts. */
 int landlock_enter(const struct landlock_plan *plan, struct err *err);
-/* Only keeps the read-only paths from change, but for read-write ones in them, if the kernel can.
+/*
+ * Only keeps the read-only paths from change, but for read-write ones in them, if the kernel can.
  */
 int landlock_guard_paths(const struct landlock_plan *plan, struct err *err);
 /* Only cuts off the abstract Unix sockets of other processes, and only if the kernel can. */

@@ -25,7 +25,8 @@ int reaper_init(struct reaper *reaper)
 					   signalfd(-1, &child_ended, SFD_CLOEXEC | SFD_NONBLOCK) };
 	if (reaper->signal_fd < 0)
 		return -1;
-	/* Only an emulator does not know this call. Commands still run there, but orphans escape.
+	/*
+	 * Only an emulator does not know this call. Commands still run there, but orphans escape.
 	 */
 	return prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 && errno != EINVAL ? -1 : 0;
 }

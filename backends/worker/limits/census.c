@@ -74,7 +74,8 @@ static size_t kill_members(const struct census *census, pid_t keeper)
 	for (size_t i = 1; i < census->family.count; i++) {
 		if (!census->command_of[i] || all[census->command_of[i]].pid != keeper)
 			continue;
-		/* Forks cannot outrun a signal to a group. Until setsid(), that is the machinery's.
+		/*
+		 * Forks cannot outrun a signal to a group. Until setsid(), that is the machinery's.
 		 */
 		pid_t machinery = all[all[census->command_of[i]].parent_index].session;
 		if (all[i].group > 1 && all[i].session != machinery)

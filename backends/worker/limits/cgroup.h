@@ -12,7 +12,8 @@ struct cgroup {
 
 /* The path of the delegated group above this process's own, or NULL. */
 char *cgroup_find_delegated(const char *mount, const char *membership_file);
-/* Sets the limits that the parent has controllers for, and moves the processes in; or does nothing.
+/*
+ * Sets the limits that the parent has controllers for, and moves the processes in; or does nothing.
  */
 void cgroup_enter(struct cgroup *cgroup, const char *path, const uint64_t values[LIMIT_COUNT],
 		  const struct family *members);

@@ -76,7 +76,8 @@ static size_t find_boundary(struct unified *unified, size_t counted)
 	return at;
 }
 
-/* A hunk runs to its last change and the context after that, less blank lines that only separate.
+/*
+ * A hunk runs to its last change and the context after that, less blank lines that only separate.
  */
 static size_t find_end(struct unified *unified, size_t counted)
 {

@@ -1,4 +1,5 @@
-/* What the tests of files and bytes share: a scratch folder, seeded numbers and a few assertions.
+/*
+ * What the tests of files and bytes share: a scratch folder, seeded numbers and a few assertions.
  */
 #pragma once
 
