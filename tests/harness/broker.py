@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -285,7 +286,9 @@ class Broker:
         finally:
             for folder in (self.dir, self.host_dir):
                 end_users_of(folder)
-            reports = [path.read_text() for path in self.dir.glob("sanitizer/*")]
+            logs = "".join(path.read_text() for path in self.dir.glob("sanitizer/*"))
             for folder in (self.dir, self.host_dir):
                 remove_tree(folder)
-        assert not reports, "\n".join(reports)
+        # The leak check says this of a thread that ends while it looks.
+        reports = re.sub(r"==\d+==Unable to get registers from thread \d+\.\n", "", logs)
+        assert not reports, reports
