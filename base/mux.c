@@ -38,6 +38,7 @@ struct stream {
 	struct spares spares;
 	int64_t credit;
 	size_t uncredited, waiting_errors;
+	struct err *failure; /* from stream_fail() */
 	pthread_cond_t changed;
 	int wake_fd;
 	bool woken, announced, cancel_wanted, cancelled, closed, aborted;
@@ -252,9 +253,18 @@ void stream_abort(struct stream *stream)
 	wake(stream);
 }
 
+int stream_fail(struct stream *stream, const struct err *err)
+{
+	LOCK_SCOPE(&stream->mux->lock);
+	if (!stream->failure)
+		stream->failure = (void *)xmemdup(err, sizeof(*err));
+	wake(stream);
+	return -1;
+}
+
 static bool is_over(const struct stream *stream)
 {
-	return stream->closed || stream->aborted || stream->mux->failure;
+	return stream->closed || stream->aborted || stream->failure || stream->mux->failure;
 }
 
 static bool refuses_more(const struct stream *stream)
@@ -273,7 +283,7 @@ static int explain_ending(const struct stream *stream, struct err *err)
 	}
 	if (stream->closed)
 		return err_set(err, ERR_LINK, "the other end gave up the call");
-	*err = *stream->mux->failure;
+	*err = *(stream->failure ? stream->failure : stream->mux->failure);
 	return -1;
 }
 
@@ -298,9 +308,12 @@ static int spend_credit(struct stream *stream, size_t len, struct err *err)
 
 int stream_send(struct stream *stream, uint8_t type, struct span payload, struct err *err)
 {
-	if (payload.len > FRAME_MAX_PAYLOAD)
-		return err_set(err, ERR_LIMIT, "the request takes %zu bytes; the limit is %zu",
-			       payload.len, FRAME_MAX_PAYLOAD);
+	if (payload.len > FRAME_MAX_PAYLOAD) {
+		err_set(err, ERR_LIMIT, "the request takes %zu bytes; the limit is %zu",
+			payload.len, FRAME_MAX_PAYLOAD);
+		/* Without its first message, the peer would misread the rest or never answer. */
+		return stream->opened ? -1 : stream_fail(stream, err);
+	}
 	if (spend_credit(stream, payload.len, err) < 0)
 		return -1;
 	put_frame(&stream->outgoing, stream, stream->opened ? FRAME_MESSAGE : FRAME_OPEN, type,
@@ -449,6 +462,7 @@ void stream_close(struct stream *stream)
 		free(stream->first);
 	}
 	free(stream->current);
+	free(stream->failure);
 	spares_clear(&stream->spares);
 	buf_clear(&stream->outgoing);
 	fd_drop(&stream->wake_fd);

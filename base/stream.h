@@ -80,6 +80,8 @@ uint64_t stream_peer(const struct stream *stream);
 void stream_cancel(struct stream *stream);
 /* Makes every present and later wait on the stream fail with ERR_CANCELLED. */
 void stream_abort(struct stream *stream);
+/* Makes every later send and receive fail with the first error given here. Returns -1. */
+int stream_fail(struct stream *stream, const struct err *err);
 
 /* Flushes, tells the peer, and frees. NULL is allowed. */
 void stream_close(struct stream *stream);

@@ -33,6 +33,15 @@ static struct stream *open_stream(const struct passage *passage, bool with_turn)
 	struct err seen_later;
 	struct stream *stream =
 		link_open_cell(passage->link, record->remote_root, record->owner, passage->idle_ms);
+	if (payload.len > FRAME_MAX_PAYLOAD) {
+		err_set(&seen_later, ERR_LIMIT,
+			"the sandbox's variables, binds and protected paths are over %zu MiB in "
+			"all",
+			FRAME_MAX_PAYLOAD / MIB);
+		err_hint(&seen_later,
+			 "Shorten isolation.env or docker.env; put long values in files.");
+		stream_fail(stream, &seen_later);
+	}
 	stream_send(stream, MSG_SETTINGS, buf_span(&payload), &seen_later);
 	return stream;
 }

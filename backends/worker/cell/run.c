@@ -78,9 +78,30 @@ static int make_descriptors(struct run *run, int theirs[KEEPER_FD_COUNT],
 	return theirs[KEEPER_STDIN] = open("/dev/null", O_RDONLY | O_CLOEXEC);
 }
 
+static int describe(struct buf *request, const struct jail *jail, const struct run_plan *plan,
+		    struct err *err)
+{
+	wire_put_strv(request, plan->argv);
+	wire_put_strv(request, plan->env);
+	wire_put_str(request, plan->cwd);
+	wire_put_u8(request, (uint8_t)jail->launched.level);
+	wire_put_u8(request, limits_hard(jail->limits));
+	for (int i = 0; i < LIMIT_COUNT; i++)
+		wire_put_u64(request, jail->spec.limits[i]);
+	if (request->len <= FRAME_MAX_PAYLOAD)
+		return 0;
+	err_set(err, ERR_LIMIT,
+		"the command, its variables and the config's are over %zu MiB in all",
+		FRAME_MAX_PAYLOAD / MIB);
+	return err_hint(err, "Put long values in files.");
+}
+
 int run_start(struct run *run, struct jail *jail, const struct run_plan *plan, struct err *err)
 {
 	int theirs[KEEPER_FD_COUNT] = { -1, -1, -1, -1 };
+	AUTO_BUF struct buf request = { 0 };
+	if (describe(&request, jail, plan, err) < 0)
+		return -1;
 	jail_command_starts(jail);
 	*run = (struct run){
 		.jail = jail_hold(jail), .stdin_fd = -1, .output_fds = { -1, -1 }, .control_fd = -1
@@ -94,14 +115,6 @@ int run_start(struct run *run, struct jail *jail, const struct run_plan *plan, s
 		close_all(run);
 		return -1;
 	}
-	AUTO_BUF struct buf request = { 0 };
-	wire_put_strv(&request, plan->argv);
-	wire_put_strv(&request, plan->env);
-	wire_put_str(&request, plan->cwd);
-	wire_put_u8(&request, (uint8_t)jail->launched.level);
-	wire_put_u8(&request, limits_hard(jail->limits));
-	for (int i = 0; i < LIMIT_COUNT; i++)
-		wire_put_u64(&request, jail->spec.limits[i]);
 	/* If the keeper never started, run_wait() finds out. */
 	frame_write(run->control_fd,
 		    &(struct frame){ .type = KEEPER_START, .payload = buf_span(&request) });
