@@ -15,6 +15,8 @@ struct ignore;
 
 /* An empty span gives rules that ignore nothing. */
 struct ignore *ignore_decode(struct span encoded, struct err *err);
+/* Fails past IGNORE_MAX_BYTES. */
+int ignore_check_size(size_t encoded_bytes, struct err *err);
 /* NULL is allowed. */
 void ignore_free(struct ignore *ignore);
 /*

@@ -64,16 +64,21 @@ static void take_rules(struct ignore *ignore, struct wire *wire)
 	}
 }
 
+int ignore_check_size(size_t encoded_bytes, struct err *err)
+{
+	if (encoded_bytes <= IGNORE_MAX_BYTES)
+		return 0;
+	err_set(err, ERR_LIMIT, "the ignore rules are over the limit of %zu MiB",
+		IGNORE_MAX_BYTES / MIB);
+	return err_hint(err, "Shorten the rule files, or track fewer files that git ignores.");
+}
+
 struct ignore *ignore_decode(struct span encoded, struct err *err)
 {
 	if (encoded.len == 0)
 		return ignore_new();
-	if (encoded.len > IGNORE_MAX_BYTES) {
-		err_set(err, ERR_LIMIT, "the ignore rules are over the limit of %zu MiB",
-			IGNORE_MAX_BYTES / MIB);
-		err_hint(err, "Shorten the rule files, or track fewer files that git ignores.");
+	if (ignore_check_size(encoded.len, err) < 0)
 		return NULL;
-	}
 	struct wire wire = wire_over(encoded);
 	if (wire_u8(&wire) != FORMAT_VERSION) {
 		err_set(err, ERR_VERSION, "the ignore rules are in an unknown format");

@@ -106,7 +106,8 @@ static bool lists_only_known(const struct download *download, struct span index)
 static int take_index(struct download *download, const char *path, struct err *err)
 {
 	AUTO_BUF struct buf index = { 0 };
-	if (git_peer_receive(&index, download->peer, PACK_INDEX_MAX_BYTES, err) < 0)
+	if (git_peer_receive(&index, download->peer, "index of a git pack", PACK_INDEX_MAX_BYTES,
+			     err) < 0)
 		return -1;
 	if (index.len > 0 && !lists_only_known(download, buf_span(&index)))
 		strv_addf(&download->packs, "%.*s.pack", (int)(strlen(path) - strlen(".idx")),

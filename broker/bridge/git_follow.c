@@ -171,8 +171,8 @@ static int send_update(struct call *call, struct git_peer *peer, struct private_
 	strv_add(&wanted, "shallow");
 	strv_add(&wanted, "index");
 	if (!folder || git_peer_request(peer, &wanted, err) < 0 ||
-	    git_peer_receive(&shallow, peer, SHALLOW_MAX_BYTES, err) < 0 ||
-	    git_peer_receive(&index, peer, INDEX_MAX_BYTES, err) < 0 ||
+	    git_peer_receive(&shallow, peer, ".git/shallow", SHALLOW_MAX_BYTES, err) < 0 ||
+	    git_peer_receive(&index, peer, "git index", INDEX_MAX_BYTES, err) < 0 ||
 	    workspace_open(&workspace, call->broker, visit->options.path, err) < 0)
 		return -1;
 	AUTO_FREE char *git_dir = path_join(folder, ".git");

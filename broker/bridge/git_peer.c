@@ -10,6 +10,7 @@
 
 #define REFS_MAX_BYTES MIB
 #define RECEIVED_MAX_GIB 4
+#define BRANCHES_HINT "Delete some with `git branch -D` in the sandbox."
 #define POINTER "ref: "
 
 void git_peer_clear(struct git_peer *peer)
@@ -35,14 +36,14 @@ int git_peer_next(struct span *piece, struct git_peer *peer, struct err *err)
 	return err_hint(err, MEASURING_SIZE_HINT);
 }
 
-int git_peer_receive(struct buf *out, struct git_peer *peer, size_t limit, struct err *err)
+int git_peer_receive(struct buf *out, struct git_peer *peer, const char *what, size_t limit,
+		     struct err *err)
 {
 	struct span piece;
 	int more;
 	while ((more = git_peer_next(&piece, peer, err)) > 0) {
 		if (out->len + piece.len > limit)
-			return err_set(err, ERR_LIMIT,
-				       "a list from the sandbox's repository is over %zu MiB",
+			return err_set(err, ERR_LIMIT, "the sandbox's %s is over %zu MiB", what,
 				       limit / MIB);
 		buf_add(out, piece.data, piece.len);
 	}
@@ -69,7 +70,7 @@ static int take_ref(struct git_peer *peer, const char *name, const char *value, 
 		return 0;
 	if (peer->count == GIT_PEER_MAX_BRANCHES) {
 		err_set(err, ERR_LIMIT, "the sandbox has over %d branches", GIT_PEER_MAX_BRANCHES);
-		return err_hint(err, "Delete some with `git branch -D` in the sandbox.");
+		return err_hint(err, BRANCHES_HINT);
 	}
 	*ARRAY_PUSH(peer->refs, peer->count) = (struct peer_ref){ xstrdup(name), id };
 	return 0;
@@ -82,9 +83,10 @@ int git_peer_open(struct git_peer *peer, struct call *call, const struct passage
 	call_set_stream(call, passage_open_without_turn(passage));
 	peer->call = call;
 	peer->stream = call->stream;
-	if (stream_send(peer->stream, OP_GIT, NO_PAYLOAD, err) < 0 ||
-	    git_peer_receive(&refs, peer, REFS_MAX_BYTES, err) < 0)
+	if (stream_send(peer->stream, OP_GIT, NO_PAYLOAD, err) < 0)
 		return -1;
+	if (git_peer_receive(&refs, peer, "list of branches", REFS_MAX_BYTES, err) < 0)
+		return err->kind == ERR_LIMIT && refs.len ? err_hint(err, BRANCHES_HINT) : -1;
 	struct wire wire = wire_over(buf_span(&refs));
 	while (wire.left > 0 && !wire.bad) {
 		const char *name = wire_str(&wire), *value = wire_str(&wire);
@@ -98,7 +100,7 @@ int git_peer_list(struct strv *paths, struct git_peer *peer, struct err *err)
 {
 	AUTO_BUF struct buf list = { 0 };
 	if (stream_send(peer->stream, MSG_GIT_LIST, NO_PAYLOAD, err) < 0 ||
-	    git_peer_receive(&list, peer, GIT_LIST_MAX_BYTES, err) < 0)
+	    git_peer_receive(&list, peer, "list of git objects", GIT_LIST_MAX_BYTES, err) < 0)
 		return -1;
 	struct wire wire = wire_over(buf_span(&list));
 	while (wire.left > 0 && !wire.bad)

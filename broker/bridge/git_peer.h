@@ -33,7 +33,9 @@ int git_peer_list(struct strv *paths, struct git_peer *peer, struct err *err);
 int git_peer_request(struct git_peer *peer, const struct strv *paths, struct err *err);
 /* Returns 1 with a piece of the present file, and 0 at its end. */
 int git_peer_next(struct span *piece, struct git_peer *peer, struct err *err);
-int git_peer_receive(struct buf *out, struct git_peer *peer, size_t limit, struct err *err);
+/* The whole of the present file. `what` names it in an error. */
+int git_peer_receive(struct buf *out, struct git_peer *peer, const char *what, size_t limit,
+		     struct err *err);
 /* Replaces files with those in git_dir, in order, unless a ref or the index has changed. */
 int git_peer_put(struct git_peer *peer, const char *git_dir, const struct strv *paths,
 		 struct err *err);

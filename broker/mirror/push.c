@@ -118,6 +118,12 @@ int push_send(struct visit *visit, struct stream *stream, enum turn_flag flags, 
 	return status;
 }
 
+static int too_many_paths(struct err *err)
+{
+	err_set(err, ERR_LIMIT, "the mirror has over %d paths", MAX_BASE_ITEMS);
+	return err_hint(err, "Name large folders in .sandboxignore, then run `sandbox recreate`.");
+}
+
 static int adopt_base(struct replica *replica, struct stream *stream, struct err *err)
 {
 	for (struct item *item = replica->root; (item = replica_next(item, replica->root));)
@@ -131,10 +137,11 @@ static int adopt_base(struct replica *replica, struct stream *stream, struct err
 		while (message.wire.left > 0) {
 			const char *path = wire_str(&message.wire);
 			struct version base = version_get(&message.wire);
-			if (message.wire.bad || !path_is_plain(path) ||
-			    replica->items.count > MAX_BASE_ITEMS)
+			if (message.wire.bad || !path_is_plain(path))
 				return err_set(err, ERR_PROTOCOL,
 					       "received a malformed list of files");
+			if (replica->items.count > MAX_BASE_ITEMS)
+				return too_many_paths(err);
 			replica_set_base(replica, replica_reach(replica, path), &base);
 		}
 	}

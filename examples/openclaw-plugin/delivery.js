@@ -58,6 +58,10 @@ export class Delivery {
     const { stdout } = await promisify(execFile)("tar", ["-cf", "-", "-C", from, `./${name}`], {
       encoding: "buffer",
       maxBuffer: MAX_ARCHIVE_BYTES,
+    }).catch((error) => {
+      if (error.code !== "ERR_CHILD_PROCESS_STDIO_MAXBUFFER") throw error;
+      const size = `${MAX_ARCHIVE_BYTES / 1024 / 1024} MiB`;
+      throw new RangeError(`${path.join(from, name)} is over ${size}. Move large files out of it.`);
     });
     const words = ["exec", "--", "/bin/sh", "-c", script, "sh", to, receipt];
     await this.#sandbox.run(words, { stdin: stdout }).catch((error) => {

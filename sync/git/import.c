@@ -8,6 +8,8 @@
 
 /* A walk holds every tree on its way down. */
 #define STRUCTURE_MAX_BYTES (1024 * MIB)
+/* libgit2 takes 1,023, and keep_previous() makes a name longer. */
+#define REF_MAX_BYTES 1000
 #define LOG_MESSAGE "sandbox fetch"
 
 struct stores {
@@ -98,6 +100,11 @@ int import_branch(struct imported *result, git_repository *repository, const cha
 	if (git_reference_name_is_valid(&valid, ref) < 0 || !valid) {
 		err_set(err, ERR_INVALID, "git allows no such branch name");
 		return err_hint(err, "Rename the branch in the sandbox.");
+	}
+	if (strlen(ref) > REF_MAX_BYTES) {
+		err_set(err, ERR_LIMIT, "the name of its ref would be over %d bytes",
+			REF_MAX_BYTES);
+		return err_hint(err, "Give the branch a shorter name in the sandbox.");
 	}
 	bool exists = git_reference_name_to_id(&result->previous, repository, ref) == 0;
 	if (exists && git_oid_equal(&result->previous, tip))

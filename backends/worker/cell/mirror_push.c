@@ -135,8 +135,8 @@ static int settle(struct replica *replica, struct wire *wire, struct err *err)
 static int take_rules(struct mirror *mirror, struct buf *encoded, struct span piece,
 		      struct err *err)
 {
-	if (encoded->len + piece.len > IGNORE_MAX_BYTES)
-		return err_set(err, ERR_LIMIT, "the ignore rules are over the limit");
+	if (ignore_check_size(encoded->len + piece.len, err) < 0)
+		return -1;
 	buf_add(encoded, piece.data, piece.len);
 	if (piece.len > 0)
 		return 0;
