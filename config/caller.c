@@ -3,6 +3,7 @@
 #include "base/account.h"
 #include "base/path.h"
 
+#include <limits.h>
 #include <string.h>
 
 void caller_clear(struct caller *caller)
@@ -53,14 +54,18 @@ char *caller_path(const struct caller *caller, const char *path, const char *bas
 	} else if (!base) {
 		base = caller->cwd;
 	}
-	if (*rest == '/')
-		return path_normalize(rest);
-	if (!base || *base != '/') {
+	if (*rest != '/' && (!base || *base != '/')) {
 		err_set(err, ERR_INVALID, "cannot place %s: the caller has no %s directory", path,
 			rest == path ? "current" : "home");
 		err_hint(err, "Give an absolute path.");
 		return NULL;
 	}
-	AUTO_FREE char *joined = path_join(base, rest);
-	return path_normalize(joined);
+	AUTO_FREE char *joined = path_join(base ? base : "", rest);
+	AUTO_FREE char *placed = path_normalize(joined);
+	if (strlen(placed) < PATH_MAX)
+		return mem_take(&placed);
+	err_set(err, ERR_LIMIT, "the path %.60s... is over the limit of %d bytes", placed,
+		PATH_MAX - 1);
+	err_hint(err, "Use a folder that lies less deep.");
+	return NULL;
 }

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#define REMEMBERED 16
+#define REMEMBERED 32
 #define LOG_FILE ROOT_STATE "/incidents.log"
 #define LOG_MAX_BYTES MIB
 

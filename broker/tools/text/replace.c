@@ -88,8 +88,15 @@ static int locate(struct match *match, struct target *target, struct replacement
 
 	struct hits hits = { 0 };
 	find_text(&hits, target, edit.old_text);
-	if (hits.count == 0)
-		return mismatch_absent(subject, edit.old_text, target->content, err);
+	if (hits.count == 0) {
+		mismatch_absent(subject, edit.old_text, target->content, err);
+		if (target->content.len > MAX_LENIENT_BYTES)
+			err_hint(err,
+				 "A file over %zu MiB needs an exact match, with the same quotes, "
+				 "dashes and blanks. Read it again and copy its text.",
+				 MAX_LENIENT_BYTES / MIB);
+		return -1;
+	}
 	if (hits.count > 1) {
 		size_t lines[MISMATCH_PLACES];
 		for (size_t i = 0; i < hits.count; i++)
@@ -209,7 +216,7 @@ int replace_apply(struct buf *out, struct span content, const struct replacement
 {
 	if (replace_check(edits, count, err) < 0)
 		return -1;
-	size_t most_edits = MAX_SEARCHED_MIB * MIB / (content.len + 1);
+	size_t most_edits = MAX_SEARCHED_MIB * MIB / (content.len ? content.len : 1);
 	if (count > most_edits) {
 		err_set(err, ERR_LIMIT, "a file of this size takes at most %zu edits in a call",
 			most_edits);
