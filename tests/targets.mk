@@ -13,7 +13,7 @@ $(if $(MISSING),$(error the build needs $(MISSING). Run `make deps` to install w
 endif
 
 .PHONY: deps unit-tests test test-asan test-openclaw lint format reference demo bench help
-.PHONY: bench-openclaw fuzz fuzzers soak soak-asan
+.PHONY: test-limits bench-openclaw fuzz fuzzers soak soak-asan
 
 DEPS ?= build run
 deps: ## install the Debian packages to build and run (DEPS=cross for the other processor's worker)
@@ -33,6 +33,11 @@ test: ## run the unit and end-to-end tests
 
 test-asan: ## the same under AddressSanitizer and UBSan
 	@$(MAKE) --no-print-directory SANITIZE=1 BUILD=$(BUILD)/asan test
+
+test-limits: ## try every limit, with the costly ones that `make test` leaves out
+	@bash tests/deps.sh build sshd test
+	@$(MAKE) $(SUBMAKE_FLAGS) all
+	@$(run_python) -m pytest -q -n$(JOBS) -m '' tests/e2e/limits
 
 test-openclaw: ## drive the real OpenClaw through the plugin; slow, and downloads it
 	@bash tests/deps.sh build sshd test openclaw

@@ -34,14 +34,14 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture(autouse=True)
-def watchdog():
+def watchdog(request):
     """A test that blocks where the harness has no timeout fails, and the run goes on."""
 
     def expire(*_):
         raise TimeoutError("the test has hung")
 
     signal.signal(signal.SIGALRM, expire)
-    signal.alarm(150)
+    signal.alarm(1200 if "costly" in request.keywords else 150)
     yield
     signal.alarm(0)
 
