@@ -205,12 +205,17 @@ static void add_tracked(struct survey *survey, const char *git_dir, const char *
 		if (path)
 			strv_push(&survey->repository->tracked, path);
 	}
-	for (size_t i = 0; i < tracked.submodules.count && depth < MAX_SUBMODULE_DEPTH; i++) {
+	for (size_t i = 0; i < tracked.submodules.count; i++) {
 		AUTO_FREE char *path = in_workspace(tracked.submodules.items[i], inner, outer);
 		AUTO_FREE char *top = path ? path_join(survey->workspace, path) : NULL;
 		AUTO_FREE char *its_git_dir = top ? git_dir_of(survey->stamps, top) : NULL;
-		if (its_git_dir)
+		if (its_git_dir && depth < MAX_SUBMODULE_DEPTH)
 			add_tracked(survey, its_git_dir, path, "", depth + 1);
+		else if (its_git_dir)
+			strv_addf(&survey->repository->warnings,
+				  "%s is over %d submodules deep, so its tracked files that git's "
+				  "rules match are left out. Name them in sync.include.",
+				  path, MAX_SUBMODULE_DEPTH);
 	}
 }
 

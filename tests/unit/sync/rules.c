@@ -149,6 +149,21 @@ TEST(worktrees_and_submodules_are_read)
 	assert_false(ignored("sub/a.o", false));
 }
 
+TEST(a_submodule_past_the_deepest_is_named)
+{
+	need_git();
+	shell("mkdir -p w/1/2/3/4/5/6/7/8/9 && echo '*.o' >w/.gitignore && cd w/1/2/3/4/5/6/7/8/9 "
+	      "&& "
+	      "for level in 9 8 7 6 5 4 3 2 1 0; do "
+	      "git init -q && touch a.o && git add -f . 2>/dev/null && git commit -qm x && cd ..; "
+	      "done");
+	open_rules("w");
+	assert_false(ignored("1/2/3/4/5/6/7/8/a.o", false));
+	assert_true(ignored("1/2/3/4/5/6/7/8/9/a.o", false));
+	assert_int_equal(scene.warnings.count, 1);
+	assert_non_null(strstr(scene.warnings.items[0], "8/9 is over 8 submodules deep"));
+}
+
 static bool forbidden(const char *path, bool is_folder)
 {
 	const char *reason = rules_forbid(scene.rules, path, is_folder);
@@ -279,6 +294,7 @@ int main(void)
 		SCENE_TEST(only_an_index_with_other_exceptions_is_news),
 		SCENE_TEST(a_subfolder_takes_the_rules_above_it),
 		SCENE_TEST(worktrees_and_submodules_are_read),
+		SCENE_TEST(a_submodule_past_the_deepest_is_named),
 		SCENE_TEST(git_is_protected_in_every_spelling),
 		SCENE_TEST(protection_follows_settings_and_symlinks),
 		SCENE_TEST(a_hold_lasts_until_it_is_released),
