@@ -1,4 +1,3 @@
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/path.h"
@@ -8,37 +7,11 @@
 
 #include <fcntl.h>
 
-#define PROGRESS_EVERY_MS 100
-
 struct sender {
 	struct copy *copy;
 	struct walk_hooks hooks;
 	char block[STREAM_CHUNK];
 };
-
-int copy_check_limits(const struct copy *copy, uint64_t bytes, struct err *err)
-{
-	if (copy->entries > COPY_MAX_ENTRIES)
-		err_set(err, ERR_LIMIT,
-			"%.1024s has over %d files and folders, the limit of a copy", copy->name,
-			COPY_MAX_ENTRIES);
-	else if (copy->bytes + bytes > (uint64_t)COPY_MAX_GIB * KIB * MIB)
-		err_set(err, ERR_LIMIT, "%.1024s is over %d GiB, the limit of a copy", copy->name,
-			COPY_MAX_GIB);
-	else
-		return 0;
-	return err_hint(err, "Copy it in parts.");
-}
-
-void copy_count(struct copy *copy, uint64_t files, uint64_t bytes)
-{
-	copy->files += files;
-	copy->bytes += bytes;
-	if (!copy->progress || clock_now_ms() - copy->reported_ms < PROGRESS_EVERY_MS)
-		return;
-	copy->reported_ms = clock_now_ms();
-	copy->progress(copy);
-}
 
 static void skip(void *context, const char *path, const char *reason)
 {
