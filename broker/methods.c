@@ -17,7 +17,6 @@
 #define COMMON_PARAMS "agent session progress"
 #define PATH_PARAMS "path pathBase64 "
 #define SUGGESTION_DISTANCE 3
-#define MAX_TRIES 4
 
 static const struct method {
 	const char *name;
@@ -104,7 +103,7 @@ static int check_and_run(const struct method *method, struct call *call, struct 
 	    (method->tool && check_tool(method, call, err) < 0))
 		return -1;
 	int status = method->run(call, err);
-	for (int tries = 1; status < 0 && tries < MAX_TRIES && bridge_recover(call, err); tries++)
+	for (int tries = 1; status < 0 && bridge_recover(call, tries, err); tries++)
 		status = method->run(call, err);
 	if (status < 0)
 		confinement_blame(call, err);

@@ -11,7 +11,6 @@
 #include <sys/queue.h>
 #include <sys/socket.h>
 
-#define MAX_TRIES 4
 #define ACCEPT_RETRY_MS 100
 
 struct listener {
@@ -49,7 +48,7 @@ static int reach_port(struct call *call, uint16_t port, struct err *err)
 	if (call_resolve_usable(call, err) < 0 || policy_check(call, "exec", err) < 0)
 		return -1;
 	int status = request_tunnel(call, port, err);
-	for (int tries = 1; status < 0 && tries < MAX_TRIES && bridge_recover(call, err); tries++)
+	for (int tries = 1; status < 0 && bridge_recover(call, tries, err); tries++)
 		status = request_tunnel(call, port, err);
 	return status;
 }

@@ -15,6 +15,7 @@
  * A cell that refuses a request returns no credit, so no more input than this can have been read.
  */
 #define REPLAYABLE_INPUT_BYTES (MUX_WINDOW + MIB)
+#define MAX_TRIES 4
 
 /* Returns 1 if the wanted sandbox exists and fits, and 0 if it has yet to be made. */
 static int find(struct record *existing, const struct record *wanted, struct call *call,
@@ -194,8 +195,10 @@ static void leave(struct call *call)
 	passage_clear(passage);
 }
 
-bool bridge_recover(struct call *call, struct err *err)
+bool bridge_recover(struct call *call, int tries, struct err *err)
 {
+	if (tries >= MAX_TRIES)
+		return false;
 	struct passage *passage = call->passage;
 	bool stale = turn_is_stale(err);
 	bool clashed = turn_is_clash(err);

@@ -14,9 +14,9 @@ struct stream *bridge_request(struct call *call, enum message_type op, struct sp
 /* Finds or makes the call's sandbox, without a request. NULL on failure. */
 struct passage *bridge_reach(struct call *call, struct err *err);
 /*
- * After a method has failed: if the cell refused it before it began, for a reason that has now
- * been dealt with, readies the call to be run again and returns true.
+ * After a method has failed so many times: if the cell refused it before it began, for a reason
+ * that has now been dealt with, readies the call to be run again and returns true.
  */
-bool bridge_recover(struct call *call, struct err *err);
+bool bridge_recover(struct call *call, int tries, struct err *err);
 /* Ends the call's business with its sandbox, if it had any, and adds to the result. */
 void bridge_finish(struct call *call);
