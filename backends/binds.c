@@ -10,8 +10,6 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#define MAX_LINKS 40
-
 static const char *const blocked_on_host[] = {
 	"/etc",
 	"/private/etc",
@@ -55,7 +53,7 @@ static char *resolve(const char *path)
 			done = mem_take(&step);
 			continue;
 		}
-		if (++links > MAX_LINKS) {
+		if (++links > PATH_MAX_SYMLINKS) {
 			errno = ELOOP;
 			return NULL;
 		}

@@ -3,6 +3,9 @@
 
 #include <stdbool.h>
 
+/* As many as the kernel follows for one path. */
+#define PATH_MAX_SYMLINKS 40
+
 /* "dir/name"; just name if dir is empty or name is absolute, just dir if name is empty. */
 char *path_join(const char *dir, const char *name);
 /* Drops ".", doubled and trailing slashes, and folds "..". An empty result is "". */

@@ -12,8 +12,6 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
-#define SYMLINKS_MAX 40
-
 struct descent {
 	struct safe_dir *dir;
 	bool create;
@@ -109,7 +107,7 @@ static int follow(struct descent *descent, int link_fd, const char *path, bool l
 {
 	errno = ELOOP;
 	AUTO_FREE char *target =
-		++descent->symlinks > SYMLINKS_MAX ? NULL : file_read_link(link_fd, "");
+		++descent->symlinks > PATH_MAX_SYMLINKS ? NULL : file_read_link(link_fd, "");
 	if (!target)
 		return err_sys(err, "cannot follow %s", path);
 	return descend(descent, target, last, err);

@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 
-#define MAX_LINK_HOPS 40
 #define LEADS_OUT "it is a symlink that may lead out of the workspace"
 
 /* The workspace's own links may lead out, and the new one through them. */
@@ -24,7 +23,7 @@ static bool resolves_outside(const char *workspace, const char *destination)
 		AUTO_FREE char *target = file_read_link(AT_FDCWD, longer);
 		path = path_parent(longer);
 		/* A dangling link leads somewhere too: writing to it makes that file. */
-		if (target && hops++ < MAX_LINK_HOPS) {
+		if (target && hops++ < PATH_MAX_SYMLINKS) {
 			AUTO_FREE char *folder = path;
 			path = *target == '/' ? mem_take(&target) : path_join(folder, target);
 		}

@@ -7,8 +7,6 @@
 #include <fcntl.h>
 #include <utf8proc.h>
 
-#define MAX_LINKS 40
-
 struct protected_path {
 	char *folded;
 	enum protection_cause cause;
@@ -120,7 +118,7 @@ void protection_add(struct protection *protection, const char *workspace, const 
 		    enum protection_cause cause)
 {
 	AUTO_FREE char *spelling = xstrdup(path);
-	for (unsigned links = 0; spelling && links <= MAX_LINKS; links++) {
+	for (unsigned links = 0; spelling && links <= PATH_MAX_SYMLINKS; links++) {
 		AUTO_FREE char *current = spelling;
 		add_spelling(protection, workspace, current, cause);
 		spelling = follow_first_link(current, workspace);

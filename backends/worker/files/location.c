@@ -99,7 +99,7 @@ static int start_route(struct walk *walk, char *route, const char *base)
 
 static int follow_link(struct walk *walk)
 {
-	if (++walk->links > LOCATION_MAX_LINKS) {
+	if (++walk->links > PATH_MAX_SYMLINKS) {
 		errno = ELOOP;
 		return -1;
 	}
@@ -178,7 +178,7 @@ int location_resolve(struct location *location, const struct view *view, const c
 			return -1;
 		return err_hint(err,
 				"Look for a symlink that leads to itself, or a chain of over %d.",
-				LOCATION_MAX_LINKS);
+				PATH_MAX_SYMLINKS);
 	}
 	location->visible = buf_take(&walk.at);
 	location->root_fd = view_locate(&location->inner, view, location->visible);

@@ -8,8 +8,6 @@
 
 #include <sys/stat.h>
 
-#define LOCATION_MAX_LINKS 40
-
 enum location_flags {
 	LOCATION_KEEP_LINK = 1, /* a final symlink is the location itself */
 	LOCATION_WRITABLE = 2,	/* a read-only location is an error */

@@ -118,7 +118,7 @@ TEST(read_only_places_name_their_setting)
 TEST(limits_hold_exactly)
 {
 	struct view *view = sample_view();
-	for (int i = 1; i <= LOCATION_MAX_LINKS + 1; i++) {
+	for (int i = 1; i <= PATH_MAX_SYMLINKS + 1; i++) {
 		AUTO_FREE char *link = xasprintf("ws/l%d", i);
 		AUTO_FREE char *target = i == 1 ? xstrdup("f") : xasprintf("l%d", i - 1);
 		assert_ok(symlink(target, link));
