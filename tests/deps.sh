@@ -9,58 +9,55 @@ cross_root=${CROSS_ROOT:-build/cross-$cross_arch}
 
 # A package counts as present if its probe passes, however it was installed.
 readonly PACKAGES="
-build make                 command make
-build gcc                  command ${CC:-cc}
-build libc6-dev            file    /usr/include/stdio.h
-build pkg-config           command pkg-config
-build musl-tools           command ${WORKER_CC:-musl-gcc}
-build libssh-dev           library libssh
-build libgit2-dev          library libgit2
-build zlib1g-dev           library zlib
-build libdeflate-dev       library libdeflate
-build libjansson-dev       library jansson
-build libyaml-dev          library yaml-0.1
-build libssl-dev           library libcrypto
-build libsqlite3-dev       library sqlite3
-build libzstd-dev          library libzstd
-build libxxhash-dev        library libxxhash
-build libutf8proc-dev      library libutf8proc
-run   bubblewrap           command bwrap
-run   openssh-client       command ssh
-cross gcc-${cross_arch/_/-}-linux-gnu command $cross_arch-linux-gnu-gcc
-qemu  qemu-user            command qemu-$cross_arch
-sshd  openssh-server       file    /usr/sbin/sshd
-sshd  openssh-client       command ssh-keygen
-sshd  python3              file    /usr/bin/python3
-sshd  bubblewrap           command bwrap
-test  libcmocka-dev        library cmocka
-test  python3-pytest       module  pytest
-test  python3-pytest-xdist module  xdist
-test  busybox-static       file    /usr/share/doc/busybox-static
-test  podman               command podman
-test  runc                 command runc
-test  uidmap               command newuidmap
-test  dropbear-bin         file    /usr/sbin/dropbear
-test  fish                 command fish
-test  zsh                  command zsh
-test  man-db               command man
-test  dpkg-dev             command dpkg-shlibdeps
-test  tcsh                 command tcsh
-test  nodejs               command node
-test  npm                  command npm
-test  git                  command git
-deb   dpkg-dev             command dpkg-shlibdeps
-bench rsync                command rsync
-fuzz  clang                command clang
-fuzz  libclang-rt-dev      runtime fuzzer
-lint  libcmocka-dev        library cmocka
-lint  clang-format         command clang-format
-lint  clang-tidy           command clang-tidy
-lint  shellcheck           command shellcheck
-lint  mypy                 module  mypy
-lint  npm                  command npm
-openclaw iproute2          file    /sbin/ip
-flake8 flake8              module  flake8
+build      make                 command make
+build      gcc                  command ${CC:-cc}
+build      libc6-dev            file    /usr/include/stdio.h
+build      pkg-config           command pkg-config
+build      musl-tools           command ${WORKER_CC:-musl-gcc}
+build      libssh-dev           library libssh
+build      libgit2-dev          library libgit2
+build      zlib1g-dev           library zlib
+build      libdeflate-dev       library libdeflate
+build      libjansson-dev       library jansson
+build      libyaml-dev          library yaml-0.1
+build      libssl-dev           library libcrypto
+build      libsqlite3-dev       library sqlite3
+build      libzstd-dev          library libzstd
+build      libxxhash-dev        library libxxhash
+build      libutf8proc-dev      library libutf8proc
+run        bubblewrap           command bwrap
+run        openssh-client       command ssh
+cross      gcc-${cross_arch/_/-}-linux-gnu command $cross_arch-linux-gnu-gcc
+qemu       qemu-user            command qemu-$cross_arch
+sshd       openssh-server       file    /usr/sbin/sshd
+sshd       openssh-client       command ssh-keygen
+sshd       python3              file    /usr/bin/python3
+sshd       bubblewrap           command bwrap
+test,lint  libcmocka-dev        library cmocka
+test       python3-pytest       module  pytest
+test       python3-pytest-xdist module  xdist
+test,bench busybox-static       file    /usr/share/doc/busybox-static
+test,bench podman               command podman
+test,bench runc                 command runc
+test,bench uidmap               command newuidmap
+test,bench git                  command git
+test       dropbear-bin         file    /usr/sbin/dropbear
+test       fish                 command fish
+test       zsh                  command zsh
+test       man-db               command man
+test,deb   dpkg-dev             command dpkg-shlibdeps
+test       tcsh                 command tcsh
+test       nodejs               command node
+test,lint  npm                  command npm
+bench      rsync                command rsync
+fuzz       clang                command clang
+fuzz       libclang-rt-dev      runtime fuzzer
+lint       clang-format         command clang-format
+lint       clang-tidy           command clang-tidy
+lint       shellcheck           command shellcheck
+lint       mypy                 module  mypy
+openclaw   iproute2             file    /sbin/ip
+flake8     flake8               module  flake8
 "
 
 present() {
@@ -74,11 +71,13 @@ present() {
 }
 
 missing_from() {
-	local set package probe subject
-	while read -r set package probe subject; do
-		if [[ -n $set && " $* " == *" $set "* ]] && ! present "$probe" "$subject"; then
-			echo "$package"
-		fi
+	local sets set package probe subject
+	while read -r sets package probe subject; do
+		for set in ${sets//,/ }; do
+			if [[ " $* " == *" $set "* ]] && ! present "$probe" "$subject"; then
+				echo "$package"
+			fi
+		done
 	done <<<"$PACKAGES" | sort -u
 }
 
@@ -117,7 +116,7 @@ if [[ ${1:-} == --missing ]]; then
 	shift
 fi
 for set in "$@"; do
-	[[ $PACKAGES == *$'\n'"$set "* ]] ||
+	[[ $PACKAGES == *[$'\n',]"$set"[\ ,]* ]] ||
 		fail "There is no set '$set'." \
 			"Use build, run, cross, deb, sshd, test, qemu, bench, fuzz, lint or openclaw."
 done

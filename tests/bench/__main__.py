@@ -2,10 +2,11 @@
 
 import importlib
 import sys
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from harness import Lab
+from harness import Lab, Unavailable
 
 from .rig import Figure, Rig
 
@@ -20,6 +21,15 @@ def print_table(figures: list[Figure]) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def measure(name: str, rig: Rig) -> Iterator[Figure]:
+    module = importlib.import_module(f"bench.bench_{name}")
+    print(f"{name}: {module.__doc__}", flush=True)
+    try:
+        yield from module.run(rig)
+    except Unavailable as reason:
+        yield Figure(name, "", "", f"skipped: {reason}")
+
+
 def main(names: list[str]) -> int:
     files = sorted(Path(__file__).parent.glob("bench_*.py"))
     known = [file.stem.removeprefix("bench_") for file in files]
@@ -30,10 +40,8 @@ def main(names: list[str]) -> int:
     figures: list[Figure] = []
     with closing(Lab()) as lab:
         for name in names or known:
-            module = importlib.import_module(f"bench.bench_{name}")
-            print(f"{name}: {module.__doc__}", flush=True)
             with ExitStack() as stack:
-                for figure in module.run(Rig(lab, stack)):
+                for figure in measure(name, Rig(lab, stack)):
                     print(f"  {figure.work}: {figure.ours}, {figure.result}", flush=True)
                     figures.append(figure)
     print()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from harness import Api, Sshd, SshdOptions, Unavailable, inotify
+from harness import Api, Sshd, SshdOptions, inotify
 from harness.processes import with_descendants
 
 from .rig import Figure, Rig, median_ms, scaled, under
@@ -47,11 +47,7 @@ def at_rest(work: str, sshd: Sshd, daemon: int) -> Iterator[Figure]:
 
 def run(rig: Rig) -> Iterator[Figure]:
     many = f"{SANDBOXES} sandboxes"
-    try:
-        enter = inotify.limited(rig.lab, rig.stack, "max_inotify_instances", INOTIFY_INSTANCES)
-    except Unavailable as reason:
-        yield Figure(many, "", "", f"skipped: {reason}")
-        return
+    enter = inotify.limited(rig.lab, rig.stack, "max_inotify_instances", INOTIFY_INSTANCES)
     rig = Rig(rig.lab, rig.stack, SshdOptions(mount=lambda _: enter()))
     broker = rig.broker()
     broker.configure(scope="session", workspaceMode="mirror")
