@@ -69,6 +69,7 @@ DESTDIR=$tree PREFIX=/usr bash broker/package/install.sh install "$build" >/dev/
 rm "$tree/usr/share/sandbox-broker/installed" "$doc/LICENSE"
 strip --remove-section=.comment --remove-section=.note "${dynamic[@]}"
 print_copyright >"$doc/copyright"
+sed -i 's/](LICENSE)/](copyright)/' "$doc/README.md"
 print_changelog >"$doc/changelog"
 gzip -9n "$doc/changelog" "$tree/usr/share/man/man1/sandbox.1"
 install -D -m 644 broker/package/lintian-overrides "$tree/usr/share/lintian/overrides/sandbox-broker"
