@@ -21,10 +21,12 @@ deps: ## install the Debian packages to build and run (DEPS=cross for the other 
 
 unit-tests: $(UNIT_TESTS)
 
+NPM_FLAGS := --loglevel=error --no-audit --no-fund --ignore-scripts --fetch-retry-maxtimeout=2000 \
+	--fetch-retry-mintimeout=1000
 $(BUILD)/mcp/client.js: tests/mcp/client.js tests/mcp/package.json
 	@mkdir -p $(@D) && cp tests/mcp/package.json $(@D)
-	@cd $(@D) && npm install --silent --no-audit --no-fund --ignore-scripts
-	@cp $< $@
+	@if (cd $(@D) && npm install $(NPM_FLAGS)); then cp $< $@; else \
+		echo "npm could not install the MCP SDK, so its tests will skip. It needs the network."; fi
 
 test: ## run the unit and end-to-end tests
 	@bash tests/deps.sh build sshd test
