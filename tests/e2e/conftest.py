@@ -9,7 +9,7 @@ import pytest
 
 from harness import Broker, Lab, Relay, Sshd, SshdOptions, Unavailable, wait_for
 from harness.containers import ENGINES, Engine
-from harness.levels import LEVELS, BubblewrapStandIn, installed_bubblewrap
+from harness.levels import LEVELS, BubblewrapStandIn, working_bubblewrap
 from harness.mirror import Mirror
 from harness.openshell import OpenShell
 
@@ -161,7 +161,7 @@ def level(request):
 def make_jailed(make_broker, level, request):
     def make(backend="ssh", **options):
         if level == "bubblewrap":
-            installed_bubblewrap()
+            working_bubblewrap()
         elif backend == "local":
             request.getfixturevalue("local_bubblewrap").uninstall()
         else:

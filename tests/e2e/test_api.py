@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -24,7 +25,7 @@ def test_hello_describes_the_daemon(local_broker):
     result = local_broker.connect().call("hello", **local_broker.hello_params())
     assert result["version"] == 1
     assert result["serverVersion"] in local_broker.run("--version").out
-    assert os.readlink(f"/proc/{result['pid']}/exe").endswith("/sandbox-daemon")
+    assert Path(f"/proc/{result['pid']}/comm").read_text() == "sandbox-daemon\n"
 
 
 def test_a_call_before_hello_is_refused(local_broker):

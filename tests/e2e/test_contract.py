@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import Sleeper, wait_for
-from harness.levels import installed_bubblewrap
+from harness.levels import working_bubblewrap
 from harness.mirror import MIB, kill, noise, tree
 
 
@@ -61,7 +61,7 @@ def kind(request):
 @pytest.fixture
 def broker(make_broker, kind):
     if kind.level == "bubblewrap":
-        installed_bubblewrap()
+        working_bubblewrap()
     broker = make_broker(kind.backend, **kind.settings)
     if kind.plugin:
         broker.configure_openshell(**kind.plugin)

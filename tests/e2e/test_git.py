@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import wait_for
+from harness.levels import working_bubblewrap
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 
@@ -291,6 +292,7 @@ def test_a_subfolder_of_a_repository_is_told_why_it_has_none(project):
 
 @pytest.mark.parametrize("mode", ["remote", "mirror"])
 def test_a_read_only_workspace_has_a_read_only_repository(project, mode):
+    working_bubblewrap()
     broker = project(mode)
     broker.configure(workspaceAccess="ro")
     status = here(broker, f"echo 3 >src/a; {STATUS}")

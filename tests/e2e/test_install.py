@@ -75,6 +75,8 @@ def test_installed_programs_reach_a_host(ssh_broker, prefix):
 def test_packaged_programs_reach_a_host(ssh_broker, lab):
     folder = lab.new_dir()
     tool("dpkg-shlibdeps", "--version")
+    if not Path("/var/lib/dpkg/status").exists():
+        pytest.skip("dpkg's list of installed packages is not here")
     uncompressed = {"DPKG_DEB_COMPRESSOR_TYPE": "none"}
     tool("bash", "broker/package/deb.sh", BUILD, "1.2.3", folder, env=uncompressed)
     (package,) = folder.glob("sandbox-broker_1.2.3_*.deb")

@@ -15,7 +15,7 @@ import pytest
 
 from harness import Sleeper, mounts
 from harness.lab import SYSTEM_PATH
-from harness.levels import BubblewrapStandIn, installed_bubblewrap, landlock_version
+from harness.levels import BubblewrapStandIn, landlock_version, working_bubblewrap
 
 PROBE = Path(__file__).with_name("jail_probe.py").read_text()
 PYTHON = "/usr/bin/python3"
@@ -550,13 +550,13 @@ def test_real_tools_work(make_jailed, tool):
 
 
 def test_bubblewrap_is_found_whatever_the_path(local_broker):
-    installed_bubblewrap()
+    working_bubblewrap()
     local_broker.env["PATH"] = "/nowhere"
     assert local_broker.api().call("exec", command="true")["isolation"] == "bubblewrap"
 
 
 def test_a_home_inside_a_system_folder_is_hidden_whatever_its_name(lab, make_sshd, make_broker):
-    installed_bubblewrap()
+    working_bubblewrap()
 
     def mount(_):
         mounts.tmpfs("/opt", "mode=755")

@@ -257,9 +257,8 @@ def test_big_files_stream_in_bounded_memory(mirror):
             file.write(noise(8 * MIB))
     mirror.exec("{ echo; cat in; } > out")
     assert (mirror.local / "out").stat().st_size == 80 * MIB + 1
-    daemon = mirror.daemon_pid()
-    if "libasan" in Path(f"/proc/{daemon}/maps").read_text():
+    if mirror.broker.lab.is_sanitized:
         pytest.skip("a sanitizer's own memory hides the daemon's")
-    for pid in (daemon, mirror.cell_pid()):
+    for pid in (mirror.daemon_pid(), mirror.cell_pid()):
         peak_kib = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
         assert peak_kib < 64 * 1024

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import PATIENCE, wait_for
+from harness.levels import working_bubblewrap
 from harness.mirror import noise
 
 # Answers only once the client has closed its sending side.
@@ -84,6 +85,7 @@ def test_the_hosts_own_listener_is_not_reached(ssh_broker):
 
 
 def test_the_command_runs_until_interrupted(mirror):
+    working_bubblewrap()
     broker = mirror.broker
     assert "65535" in broker.run("ports", "1:70000", status=2).err
     port = start_server(broker.api())

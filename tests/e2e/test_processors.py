@@ -16,7 +16,7 @@ from harness.emulation import (
     other_worker,
     path_with_uname,
 )
-from harness.levels import installed_bubblewrap
+from harness.levels import working_bubblewrap
 from harness.mirror import MIB, Mirror, counts, noise, tree
 
 # qemu-user passes on neither seccomp nor Landlock.
@@ -80,7 +80,7 @@ def test_a_mirror_on_the_other_processor(make_broker, emulated):
 
 
 def test_a_jail_that_cannot_filter_calls_runs_nothing(make_broker, emulated):
-    installed_bubblewrap()
+    working_bubblewrap()
     broker = make_broker(sshd=emulated)
     error = broker.api().error("exec", command="touch ran")
     assert "cannot filter" in error.message

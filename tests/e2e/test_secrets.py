@@ -163,7 +163,7 @@ def test_the_daemon_keeps_no_copy_of_a_key_it_is_done_with(ssh_broker, source):
     pid = ssh_broker.daemon_pid()
     if os.geteuid() != 0:
         pytest.skip("only root can read the daemon's memory")
-    if "libasan" in Path(f"/proc/{pid}/maps").read_text():
+    if ssh_broker.lab.is_sanitized:
         pytest.skip("a sanitizer's build does not wipe its heap")
     key = make_key(ssh_broker.dir / "refused")
     text = key.read_text()

@@ -203,7 +203,8 @@ def test_a_mirror_moves_and_its_old_root_is_kept_but_never_used(make_fleet, tran
     calls = [api.start("exec", session="a", command="cat b.txt") for _ in range(3)]
     results = [call.result() for call in calls]
     assert [result["stdout"] for result in results] == ["synced\n"] * 3
-    (warning,) = [notice for result in results for notice in result.get("notices", [])]
+    notices = [notice for result in results for notice in result.get("notices", [])]
+    (warning,) = [notice for notice in notices if "isolation is" not in notice]
     assert f"seeded again on {fleet.targets[1]}" in warning
     assert str(old) in warning
     assert "commits that were not fetched" in warning

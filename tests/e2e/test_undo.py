@@ -64,6 +64,7 @@ def test_rm_rf_is_survived(mirror):
 
 def test_an_overwrite_is_undone_and_so_is_the_undo(mirror):
     mirror.put({"a": "one"})
+    mirror.sh("true")
     assert mirror.run("exec", "-c", "printf two > a; touch new").err == ""
     mirror.put({"a": "edited since"})
     result = mirror.json("sync", "--undo")

@@ -114,6 +114,10 @@ class Lab:
         lines += [":".join(map(str, entry)) for entry in self._system_accounts]
         return "\n".join(lines) + "\n"
 
+    @property
+    def is_sanitized(self) -> bool:
+        return b"libasan" in self.program.read_bytes()
+
     def need_mounts(self, purpose: str) -> None:
         if not self.can_mount:
             raise Unavailable(f"{purpose} needs root and a private mount namespace")

@@ -2,6 +2,8 @@
 
 import ctypes
 import shutil
+import subprocess
+from functools import cache
 from pathlib import Path
 
 from . import mounts
@@ -16,10 +18,14 @@ def landlock_version() -> int:
     return int(ctypes.CDLL(None).syscall(_SYS_LANDLOCK_CREATE_RULESET, None, 0, 1))
 
 
-def installed_bubblewrap() -> Path:
+@cache
+def working_bubblewrap() -> Path:
     path = shutil.which("bwrap", path=SYSTEM_PATH)
     if not path:
         raise Unavailable("bubblewrap is not installed")
+    bare = [path, "--unshare-user", "--ro-bind", "/", "/", "true"]
+    if subprocess.run(bare, capture_output=True, check=False).returncode != 0:
+        raise Unavailable("bubblewrap may not make namespaces here")
     return Path(path).resolve()
 
 
@@ -30,7 +36,7 @@ class BubblewrapStandIn:
         lab.need_mounts("a host without bubblewrap")
         if landlock_version() < 1:
             raise Unavailable("this kernel has no Landlock")
-        self._real = installed_bubblewrap()
+        self._real = working_bubblewrap()
         self._copy = Path(shutil.copy(self._real, lab.new_dir()))
         self._spare = shutil.copy(self._real, lab.new_dir())
 

@@ -6,6 +6,7 @@ import socket
 import struct
 
 from harness import ApiError
+from harness.levels import working_bubblewrap
 
 from .rows import KIB, MIB, Limit, call, costly, hosts, try_each, variables
 
@@ -41,6 +42,7 @@ def input_to_a_run(broker, api, n):
 
 
 def published_ports(broker, api, n):
+    working_bubblewrap()
     own = broker.api()
     for _ in range(n):
         own.call("ports", action="open", port=80, localPort=0)
