@@ -31,7 +31,7 @@ struct worker {
 
 struct bootstrap {
 	struct transport *transport;
-	int64_t timeout_ms, deadline_ms;
+	int64_t timeout_ms, allowed_ms, deadline_ms;
 	char nonce[RANDOM_TOKEN_SIZE];
 	struct worker *workers;
 	size_t worker_count;
@@ -129,7 +129,9 @@ static int wait_for_input(struct bootstrap *run, struct err *err)
 		if (watched[0].revents & ~POLLOUT)
 			return 0;
 	}
-	return fail_to_start(run, "the host's shell did not start the worker in time", err);
+	AUTO_FREE char *what = xasprintf("the host's shell did not start the worker in %g s",
+					 (double)run->allowed_ms / SECOND_MS);
+	return fail_to_start(run, what, err);
 }
 
 /* Takes bytes up to the end of a line. Returns true if that line is one of the script's. */
@@ -181,12 +183,18 @@ static char *next_report(struct bootstrap *run, struct err *err)
 	return NULL;
 }
 
+static void allow(struct bootstrap *run, int64_t ms)
+{
+	run->allowed_ms = ms;
+	run->deadline_ms = clock_now_ms() + ms;
+}
+
 static int on_upload(struct bootstrap *run, const char *machine, struct err *err)
 {
 	for (size_t i = 0; i < run->worker_count; i++) {
 		if (text_equal(run->workers[i].machine, machine)) {
 			run->unsent = buf_span(&run->workers[i].program);
-			run->deadline_ms = clock_now_ms() + UPLOAD_TIME_FACTOR * run->timeout_ms;
+			allow(run, UPLOAD_TIME_FACTOR * run->timeout_ms);
 			return 0;
 		}
 	}
@@ -262,8 +270,8 @@ int bootstrap_run(struct transport *transport, const char *workers_dir, int64_t 
 	__attribute__((cleanup(bootstrap_clear))) struct bootstrap run = {
 		.transport = transport,
 		.timeout_ms = timeout_ms,
-		.deadline_ms = clock_now_ms() + timeout_ms,
 	};
+	allow(&run, timeout_ms);
 	random_token(run.nonce);
 	if (load_workers(&run, workers_dir, err) < 0)
 		return -1;

@@ -159,7 +159,7 @@ static void gives_up_on_a_silent_login(void **state)
 {
 	struct host *host = *state;
 	assert_int_equal(boot(host, "exec sed -n ''", 50), -1);
-	assert_non_null(strstr(host->err.msg, "in time"));
+	assert_non_null(strstr(host->err.msg, "in 0.05 s"));
 }
 
 #define HOST_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
