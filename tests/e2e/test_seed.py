@@ -171,8 +171,9 @@ def test_concurrent_first_calls_seed_once(make_broker, make_relay, sshd):
 
 
 def test_files_changing_meanwhile_do_not_fail_it(held):
-    os.truncate(held.broker.workspace / "big", 10)
+    # In this order: a sender with credit left goes on to `z` as soon as `big` is cut short.
     held.broker.put({"z": "rewritten"})
+    os.truncate(held.broker.workspace / "big", 10)
     held.relay.thaw()
     assert held.call.result()["stdout"] == "firstrewritten"
     assert (held.broker.remote_workspace() / "big").stat().st_size < 16 * MIB
