@@ -26,6 +26,8 @@ def test_hello_describes_the_daemon(local_broker):
     assert result["version"] == 1
     assert result["serverVersion"] in local_broker.run("--version").out
     assert Path(f"/proc/{result['pid']}/comm").read_text() == "sandbox-daemon\n"
+    if os.geteuid() == 0:  # The daemon is not dumpable, which hides this link from others.
+        assert os.readlink(f"/proc/{result['pid']}/exe").endswith("/sandbox-daemon")
 
 
 def test_a_call_before_hello_is_refused(local_broker):

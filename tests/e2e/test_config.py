@@ -214,7 +214,8 @@ def test_other_programs_keys_are_no_near_misses(local_broker):
 
 def test_explain_warns_of_the_gateways_paths_in_a_commands_environment(local_broker):
     local_broker.configure(isolation={"env": {"PATH": "/sdk:${PATH}", "KEPT": "$${HOME}"}})
-    (notice,) = [text for text in local_broker.json("explain")["notices"] if ".env." in text]
+    notices = local_broker.json("explain")["notices"]
+    (notice,) = [text for text in notices if "isolation would be" not in text]
     assert "isolation.env.PATH takes ${PATH} from the gateway" in notice
 
 
