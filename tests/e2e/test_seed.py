@@ -65,6 +65,8 @@ class HeldSeed:
 
 @pytest.fixture
 def held(make_broker, make_relay, sshd):
+    # Uploads the worker, which in a sanitizer's build would use up the bytes before the freeze.
+    make_broker().sh("true")
     relay = make_relay(sshd)
     yield HeldSeed(make_broker(relay=relay), relay)
     relay.thaw()
